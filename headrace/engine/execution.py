@@ -17,7 +17,7 @@ from headrace.engine.context import Continuation, Step, running_as
 from headrace.engine.instance import digest
 from headrace.engine.messages import Call, Reply, from_wire, to_wire
 from headrace.engine.steps import TIMED_OUT, shortened
-from headrace.engine.values import Values
+from headrace.engine.values import Values, used_by_step
 from headrace.errors import Fail, Transient
 from headrace.runs import records
 from headrace.runs.records import Error
@@ -110,7 +110,8 @@ def _try(target: Activity[..., Any], call: Call, reply: Reply) -> None:
         if refusal:
             raise refusal
         arguments = codec.decode(text)
-        with deliveries.counted(call) if deliveries.may_repeat(call) else nullcontext(), running_as(step):
+        counted = deliveries.counted(call) if deliveries.may_repeat(call) else nullcontext()
+        with counted, running_as(step), used_by_step(values):
             result = (call_function if call.internal else caller)(target, step, target.bind(arguments))
         _put_result(values, call, reply, result)
     except (Exception, SystemExit) as raised:

@@ -10,6 +10,8 @@ import threading
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -107,6 +109,24 @@ class Values:
 
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)
+
+
+_of_step: ContextVar[Values] = ContextVar("headrace_step_values")
+
+
+@contextmanager
+def used_by_step(values: Values) -> Iterator[None]:
+    """Offer the running step's values, with the secrets that its arguments brought, to `step_values`."""
+    token = _of_step.set(values)
+    try:
+        yield
+    finally:
+        _of_step.reset(token)
+
+
+def step_values(group: str) -> Values:
+    """For code inside a step that stores values by itself, so that it knows the step's secrets."""
+    return _of_step.get(None) or Values(group)
 
 
 @lru_cache(maxsize=2 * _MOST_FOLLOWED)

@@ -10,7 +10,7 @@ from sqlalchemy.dialects import mssql
 
 from headrace import clock, settings
 from headrace.engine.context import current_step
-from headrace.engine.values import Values
+from headrace.engine.values import step_values
 from headrace.errors import Fail, Transient
 from headrace.stores.sql.database import Database, seconds_left, unwrap
 from headrace.stores.sql.syntax import Name
@@ -96,7 +96,7 @@ class Ledger:
         if row is None:
             return None
         refuse_newer(f"This step's row in {self.table.fullname}", row.version, _VERSION)
-        return Values(self.step.group).unpack(row.result)
+        return step_values(self.step.group).unpack(row.result)
 
     def _create(self) -> None:
         """On a connection of its own, so that other steps can use the table before this one commits."""
@@ -115,7 +115,7 @@ class Ledger:
         if self.is_off:
             return
         # Large results go by reference and secret ones sealed, as they do between steps.
-        text = Values(self.step.group).pack(result, hide=self.step.secret_output)
+        text = step_values(self.step.group).pack(result, hide=self.step.secret_output)
         row = {"step": self.step.key, "finished_at": _now(), "version": _VERSION, "result": text}
         try:
             self.connection.execute(self.table.insert(), row)
