@@ -2,6 +2,7 @@
 
 from headrace.engine.activity import activity
 from headrace.engine.context import Step, current_step, running_as
+from headrace.engine.effects import Effect, note_effect
 from headrace.engine.instance import digest
 from headrace.engine.orchestrators import RunHook, hooks
 from headrace.engine.run import Run
@@ -23,6 +24,7 @@ def alert(run_id: str, code: str, message: str, step: str | None) -> Sent | None
         return None
     subject = f"Pipeline {run.spec.pipeline} failed in {run.spec.factory}"
     text = describe(run, Error(code=code, message=message, step=step))
+    note_effect(Effect("send"))
     return deliver(Message("; ".join(receivers), subject, text, current_step(), "alert"), CONNECTION)
 
 

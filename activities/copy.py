@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +12,9 @@ from headrace.engine.context import continue_with
 from headrace.engine.instance import current_instance
 from headrace.engine.loops import for_each
 from headrace.engine.options import Retry
-from headrace.errors import StepFailed
+from headrace.errors import Fail, StepFailed
 from headrace.stores.base import Load, Mode
+from headrace.stores.effects import select_to_read
 from headrace.stores.files import Changed, Entry
 from headrace.transfer.job import BadRowPolicy, Columns, Copied, Job, Layout, Part, total
 
@@ -75,13 +77,17 @@ def copy(
     )
     stores.reader(source)  # Refuses what is not a dataset.
     job.check()
-    if move and isinstance(source, Files):
-        return continue_with(_move, job, source)
-    if earlier := run.recorded(job):
-        return earlier.taking(time.perf_counter() - started)
-    if not isinstance(source, Files):
-        return run.copy_from_reader(job).taking(time.perf_counter() - started)
-    parts, skipped = plan(job, source)
+    with run.reading(job):
+        if move and isinstance(source, Files):
+            return continue_with(_move, job, source)
+        if earlier := run.recorded(job):
+            if isinstance(source, Files):
+                with suppress(Fail):  # It may be gone by now.
+                    select_to_read(source)
+            return earlier.taking(time.perf_counter() - started)
+        if not isinstance(source, Files):
+            return run.copy_from_reader(job).taking(time.perf_counter() - started)
+        parts, skipped = plan(job, source)
     if len(parts) > 1:
         return continue_with(_copy_in_parts, job, source, parts, skipped)
     copied = run.copy_part(job, source, parts[0])
@@ -125,9 +131,11 @@ async def _copy_and_delete(job: Job, source: Files, retries: Retry, part: Part) 
 @activity
 def list_files(job: Job, source: Files) -> tuple[list[Part], int]:
     """The first step of a move."""
+    from headrace.transfer import run
     from headrace.transfer.plan import plan
 
-    return plan(job, source)
+    with run.reading(job):
+        return plan(job, source)
 
 
 @activity

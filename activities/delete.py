@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from headrace.datasets import Files
 from headrace.engine.activity import activity
 from headrace.errors import Fail
+from headrace.stores.effects import note_files
 from headrace.stores.files import clean_path, each
 from headrace.stores.selection import Pattern, select
 
@@ -34,6 +35,7 @@ def delete(files: Files, *, whole_container: bool = False) -> Deleted:
             "RefusedDelete",
         )
     selection = select(files, into_folders=False, must_exist=False)
+    note_files("remove", selection.store, (file.path for file in selection.files))
     each(selection.store.delete, selection.files, selection.store.threads)
     is_filtered = (
         files.modified_after or files.modified_before or files.listed_in or Pattern(files.path).is_wild

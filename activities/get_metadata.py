@@ -9,8 +9,9 @@ from headrace.datasets import Excel, Files, Source
 from headrace.engine.activity import activity
 from headrace.errors import Fail
 from headrace.stores.base import Reader
+from headrace.stores.effects import note_path_read, note_read
 from headrace.stores.files import Entry, FileStore, open_store
-from headrace.stores.selection import Pattern, below, in_time, select, stated_as_file
+from headrace.stores.selection import Pattern, below, has_extension, in_time, select, stated_as_file
 
 type ItemType = Literal["File", "Folder"]
 
@@ -70,6 +71,7 @@ def get_metadata(
         md5: Work out a local file's MD5. A blob's is given whenever storage has it.
     """
     reader = stores.reader(dataset)
+    note_read(dataset)
     if not isinstance(dataset, Files):
         return _with_columns(Metadata(True), reader) if reader.exists() else Metadata(False)
     store, pattern = open_store(dataset.connection), Pattern(dataset.path)
@@ -87,7 +89,10 @@ def _describe(files: Files, store: FileStore, path: str, children: bool, md5: bo
     is_file = stated_as_file(files)
     entry = (store.file(path) if is_file is not False else None) or (None if is_file else store.folder(path))
     if entry is None:
+        if is_file is None and not has_extension(path):  # Such as a marker file that is yet to come.
+            note_path_read(store, path, is_file=True)
         return Metadata(False)
+    note_path_read(store, path, is_file=not entry.is_folder)
     inside: list[Entry] = []
     if entry.is_folder and children:
         inside = sorted(store.walk(path) if files.recursive else store.children(path))

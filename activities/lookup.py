@@ -8,6 +8,7 @@ from headrace.datasets import Source
 from headrace.engine.activity import activity
 from headrace.engine.rows import Rows
 from headrace.errors import Fail
+from headrace.stores.effects import note_read
 
 
 @activity
@@ -15,5 +16,7 @@ def lookup(dataset: Source, *, limit: int | None = None) -> Rows:
     """Read a dataset's rows into the pipeline: all of them, however many, or the first `limit`."""
     if limit is not None and (type(limit) is not int or limit < 0):
         raise Fail(f"limit is a whole number, 0 or more, not {limit!r}.", "InvalidOption")
-    with closing(stores.reader(dataset).records()) as records:
+    reader = stores.reader(dataset)
+    note_read(dataset)
+    with closing(reader.records()) as records:
         return Rows.collect(islice(records, limit))

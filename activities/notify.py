@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from headrace.engine.activity import activity
 from headrace.engine.context import current_step
+from headrace.engine.effects import Effect, note_effect
 from notifications.message import Message, Sent
 
 
@@ -24,4 +25,5 @@ def notify(
     """
     from notifications.delivery import deliver
 
+    note_effect(Effect("send"))
     return deliver(Message(receiver, subject, message, current_step(), template, values or {}), connection)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from headrace.engine.activity import activity
 from headrace.engine.context import continue_with
+from headrace.engine.effects import Effect, note_effect
 from headrace.engine.flow import sleep
 from headrace.engine.rows import Row
 from headrace.errors import Fail
@@ -66,6 +67,7 @@ def web(
         timeout=timeout,
         verify_tls=verify_tls,
     )
+    note_effect(Effect("send"))
     answer = send(request)
     if poll and answer.status == 202 and "location" in answer.headers:
         return continue_with(wait_until_done, replace(request, method="GET", body=None), _accepted(answer))

@@ -5,6 +5,7 @@ from typing import Any
 
 from headrace.engine.activity import activity
 from headrace.engine.context import continue_with, current_step
+from headrace.engine.effects import Effect, note_effect
 from headrace.engine.options import Duration, in_seconds
 from headrace.engine.rows import Row
 from headrace.errors import Fail
@@ -37,6 +38,7 @@ def webhook(
     if not isinstance(body, Mapping | None):
         raise Fail("A webhook's body is a dict, so that callBackUri can be added to it.", "BadRequest")
     seconds = in_seconds(timeout, "A webhook's timeout")
+    note_effect(Effect("send"))
     callback = open_callback(current_step(), seconds)
     send(
         Request(

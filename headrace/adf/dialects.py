@@ -11,16 +11,8 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 from sqlglot.helper import ensure_list
 
 from headrace.adf.sqlite_terms import in_sqlite_terms, list_of_tables
-from headrace.stores.sql.syntax import BRACKETED, QUOTED, STRING, Name, Syntax
+from headrace.stores.sql.syntax import BRACKETED, QUOTED, SQLGLOT_DIALECTS, STRING, Name, Syntax
 
-# From SQLAlchemy's names to sqlglot's.
-_DIALECTS = {
-    "mssql": "tsql",
-    "postgresql": "postgres",
-    "sqlite": "sqlite",
-    "mysql": "mysql",
-    "oracle": "oracle",
-}
 _GO = re.compile(r"^\s*GO\s*$", re.IGNORECASE | re.MULTILINE)
 _SESSION_OPTION = re.compile(
     r"^\s*SET\s+(?:NOCOUNT|XACT_ABORT|ANSI_\w+|QUOTED_IDENTIFIER)\s+O(?:N|FF)\s*;?", re.I | re.M
@@ -43,7 +35,7 @@ def translated(
 
     What cannot be translated is left as it is, so that the database says what is wrong with it.
     """
-    target = _DIALECTS.get(database)
+    target = SQLGLOT_DIALECTS.get(database)
     if written_for is None or target in (None, written_for):
         return _with_placeholders(script, parameters)
     try:

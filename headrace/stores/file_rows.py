@@ -21,8 +21,9 @@ from headrace.formats import format_of, implied_format, usual_extension
 from headrace.formats.compression import SUFFIXES, compressing, compression_of, without_suffix
 from headrace.formats.many import ManyFiles, SourceFile
 from headrace.stores.base import Chunk, Load, Reader, Record, Writer, Written
+from headrace.stores.effects import note_files, select_to_read
 from headrace.stores.files import Entry, FileStore, each, join, open_store
-from headrace.stores.selection import Selection, has_extension, plain_path, select, stated_as_file
+from headrace.stores.selection import Selection, has_extension, plain_path, stated_as_file
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -50,7 +51,7 @@ class FilesReader(Reader):
 
     @cached_property
     def _rows(self) -> Reader:
-        selection = self._selection or with_rows(select(self._files), self._files)
+        selection = self._selection or with_rows(select_to_read(self._files), self._files)
         self.files_read = len(selection.files)
         self.data_read = sum(file.size for file in selection.files)
         fetcher = _FetchAhead(selection)
@@ -150,6 +151,11 @@ def require_file_load(load: Load) -> None:
         raise Fail(f"{' and '.join(unusable)} can be used only when the sink is a table.", "InvalidOption")
 
 
+def first_written(sink: Files, path: str, max_rows: int | None) -> str:
+    """The file itself, or the first of those that `max_rows` cuts it into."""
+    return path if max_rows is None else numbered(path, 0, compression_of(path, sink.compression))
+
+
 def numbered(path: str, number: int, compression: Compression) -> str:
     """`out/a.csv.gz` becomes `out/a_00001.csv.gz`."""
     inner = without_suffix(path, compression)
@@ -178,6 +184,7 @@ class FilesWriter(Writer):
         def creating(target: str) -> Iterator[IO[bytes]]:
             nonlocal size
             member = without_suffix(PurePosixPath(target).name, compression)
+            note_files("replace", store, [target])
             with store.create(target) as file:
                 with compressing(file, member, compression) as out:
                     yield out
@@ -207,6 +214,7 @@ class FilesWriter(Writer):
         for number in itertools.count(files):
             if (stale := store.file(numbered(path, number, compression))) is None:
                 break
+            note_files("remove", store, [stale.path])
             store.delete(stale)
         return rows.written(count, size, files)
 

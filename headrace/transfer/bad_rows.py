@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Generator
+from contextvars import copy_context
 from dataclasses import replace
 from functools import cached_property
 from threading import Lock
@@ -13,6 +14,7 @@ from headrace.formats import implied_format
 from headrace.formats.compression import compression_of
 from headrace.formats.json import ENCODER, loads
 from headrace.stores.base import BadRow, Load, Reader, Record
+from headrace.stores.effects import note_files
 from headrace.stores.file_rows import FilesWriter, file_to_write, numbered
 from headrace.stores.files import open_store
 from headrace.transfer.job import BadRowPolicy
@@ -26,6 +28,8 @@ class BadRows:
         self._part = part
         self._policy = policy
         self._lock = Lock()  # A writer may refuse rows in one thread while it reads ahead in another.
+        self._context = copy_context()  # Those threads do not know the step.
+        self._file = ""
         self._saved = 0
         self.skipping = policy != "fail"
         self.is_held = False
@@ -45,7 +49,17 @@ class BadRows:
         with self._lock:
             self.count += 1
             if isinstance(self._policy, Files):
+                if self.count == 1:
+                    self._context.run(self._name_file, self._policy)
                 self._spool.write(ENCODER.encode(entry) + b"\n")
+
+    def _name_file(self, policy: Files) -> None:
+        store = open_store(policy.connection)
+        path = file_to_write(policy, store, f"skipped_{current_step().key}")
+        if self._part is not None:
+            path = numbered(path, self._part, compression_of(path, policy.compression))
+        self._file = path
+        note_files("replace", store, [path])
 
     def save(self) -> None:
         """Write the file, unless it already has every bad row."""
@@ -54,12 +68,7 @@ class BadRows:
         from headrace.transfer.stream import RowStream
 
         with self._lock:
-            path = file_to_write(
-                self._policy, open_store(self._policy.connection), f"skipped_{current_step().key}"
-            )
-            if self._part is not None:
-                path = numbered(path, self._part, compression_of(path, self._policy.compression))
-            sink = self._policy
+            sink, path = self._policy, self._file
             if not sink.format and isinstance(implied_format(path, sink.compression), Csv):
                 sink = replace(sink, format=Csv(guard_formulas=True))  # People open it in a spreadsheet.
             FilesWriter(sink, path=path).write(RowStream.of(_Spooled(self._spool)), Load())

@@ -13,9 +13,10 @@ from headrace.errors import Fail
 from headrace.formats import BY_EXTENSION, extension_of, format_of, implied_format, usual_extension
 from headrace.formats.compression import SUFFIXES, compression_of, without_suffix
 from headrace.formats.many import unpacked
+from headrace.stores.effects import select_to_read
 from headrace.stores.file_rows import is_named_file, require_file_load, source_file, with_rows
 from headrace.stores.files import Entry, FileStore, clean_path, join, open_store
-from headrace.stores.selection import Selection, has_extension, plain_path, select
+from headrace.stores.selection import Selection, has_extension, plain_path
 from headrace.transfer.job import Job, Part, Task
 
 MOST_FILES_IN_PART = 1000
@@ -24,7 +25,7 @@ MOST_BYTES_IN_PART = 1 << 30
 
 def plan(job: Job, source: Files) -> tuple[list[Part], int]:
     """The parts of a copy from files, and how many files it leaves out for holding no rows."""
-    selection = select(source)
+    selection = select_to_read(source)
     sink = job.sink if isinstance(job.sink, Files) else None
     store = open_store(sink.connection) if sink else None
     if sink and store:

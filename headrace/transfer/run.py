@@ -3,7 +3,7 @@
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -18,9 +18,18 @@ from headrace.formats.base import BUFFER_SIZE, Opener
 from headrace.formats.compression import add_member, compressing, compression_of, without_suffix
 from headrace.formats.many import ManyFiles, SourceFile, unpacked
 from headrace.stores.base import Download, Load, Reader, Writer, Written
-from headrace.stores.file_rows import FilesReader, FilesWriter, file_to_write, require_file_load, source_file
+from headrace.stores.effects import note_files, note_load, note_read
+from headrace.stores.file_rows import (
+    FilesReader,
+    FilesWriter,
+    file_to_write,
+    first_written,
+    is_named_file,
+    require_file_load,
+    source_file,
+)
 from headrace.stores.files import Changed, Entry, FileStore, each, open_store
-from headrace.stores.selection import Selection
+from headrace.stores.selection import Selection, plain_path
 from headrace.transfer.bad_rows import BadRows
 from headrace.transfer.job import Copied, Job, Part, Task, total
 from headrace.transfer.plan import require_bad_rows_apart, sink_format, source_compression
@@ -30,8 +39,30 @@ _SMALL_FILE = 1 << 20
 
 def recorded(job: Job) -> Copied | None:
     """What an earlier delivery of this step committed. The source may be gone by now."""
-    written = stores.writer(job.sink).recorded()
-    return None if written is None else _copied(written)
+    writer = stores.writer(job.sink)
+    note_load(job.sink, job.load)
+    if (written := writer.recorded()) is None:
+        return None
+    if written.skipped_file and isinstance(job.bad_rows, Files):
+        note_files("replace", open_store(job.bad_rows.connection), [written.skipped_file])
+    return _copied(written)
+
+
+@contextmanager
+def reading(job: Job) -> Iterator[None]:
+    """Notes the source. A copy that fails before it comes to its sink still says what it would write."""
+    try:
+        note_read(job.source)
+        yield
+    except Exception:
+        with suppress(Fail):
+            note_load(job.sink, job.load)
+            if isinstance(sink := job.sink, Files) and is_named_file(
+                sink, store := open_store(sink.connection)
+            ):
+                path = first_written(sink, plain_path(sink, "A sink"), job.max_rows_per_file)
+                note_files("replace", store, [path])
+        raise
 
 
 def copy_from_reader(job: Job) -> Copied:
@@ -87,6 +118,7 @@ def refreshed(source: Files, part: Part) -> Part:
 
 def delete_copied(source: Files, files: list[Entry]) -> None:
     store = open_store(source.connection)
+    note_files("remove", store, (file.path for file in files))
     try:
         each(store.delete, files, store.threads)
     except Changed as changed:
@@ -109,6 +141,7 @@ def _one_file(job: Job, sink: Files, stem: str, usual: Format) -> Writer:
     store = open_store(sink.connection)
     path = file_to_write(sink, store, stem, extension)
     require_bad_rows_apart(job, store, [path])
+    note_files("replace", store, [first_written(sink, path, job.max_rows_per_file)])
     if path.endswith(extension) and extension not in BY_EXTENSION:
         sink = replace(sink, format=sink.format or usual)
     return FilesWriter(sink, path=path, max_rows=job.max_rows_per_file)
@@ -166,6 +199,7 @@ def _download(download: Download, job: Job, sink: Files) -> Copied:
     path = file_to_write(
         sink, store, name.stem or Reader.stem, name.suffix if job.extension is None else job.extension
     )
+    note_files("replace", store, [path])
     taken, stored = _write_bytes(iter([download.open]), store, sink, path)
     return Copied(data_read=taken, data_written=stored, files_read=1, files_written=1)
 
@@ -185,6 +219,7 @@ def _join_bytes(job: Job, source: Files, sink: Files, selection: Selection) -> C
     path = file_to_write(
         sink, store, Reader.stem, extension_of(first) if job.extension is None else job.extension
     )
+    note_files("replace", store, [path])
     if is_archive:
         with store.create(path) as file:
             _write_archive(inners, file)
@@ -214,6 +249,9 @@ class _FileByFile:
         self._store = open_store(sink.connection)
 
     def copy(self) -> Copied:
+        targets = (target for task in self._part.tasks for target in task.targets)
+        most = self._job.max_rows_per_file
+        note_files("replace", self._store, (first_written(self._sink, target, most) for target in targets))
         small = [task for task in self._part.tasks if task.file.size <= _SMALL_FILE]
         large = [task for task in self._part.tasks if task.file.size > _SMALL_FILE]
         threads = max(self._store.threads, self._selection.store.threads)

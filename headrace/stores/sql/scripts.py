@@ -13,6 +13,7 @@ from headrace.engine.rows import Rows
 from headrace.errors import Fail
 from headrace.stores.sql.connect import open_database
 from headrace.stores.sql.database import Bound, Database
+from headrace.stores.sql.effects import SqlEffects
 from headrace.stores.sql.ledger import Ledger
 from headrace.stores.sql.results import records_in
 from headrace.stores.sql.syntax import Name
@@ -47,6 +48,11 @@ def run_step(
     texts = [text for script in scripts for text in database.split(script)]
     if not (texts or procedure):
         raise Fail("The statement is empty.", "InvalidStatement")
+    effects = SqlEffects(connection_name)
+    if procedure:
+        effects.note_anything("update")
+    for script in scripts:
+        effects.note_script(script)
     statements = [
         database.bind(text, parameters) for text in (unwrapped(database, texts) if transaction else texts)
     ]

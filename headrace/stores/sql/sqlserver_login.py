@@ -48,6 +48,7 @@ _WITHOUT_EFFECT = frozenset(
 _SWITCHES = ("Encrypt", "TrustServerCertificate", "MultiSubnetFailover", "Trusted_Connection")
 _YES_OR_NO = {"true": "yes", "sspi": "yes", "mandatory": "yes", "false": "no", "optional": "no"}
 _AS_THE_APP = ("activedirectorymanagedidentity", "activedirectorymsi", "activedirectorydefault")
+_PROTOCOL = r"(?i)^(tcp|np|lpc|admin):"
 _RESOURCE = "https://database.windows.net/"
 # A serverless database takes up to a minute to wake.
 _DEFAULT_TIMEOUT = 60
@@ -68,7 +69,7 @@ class Login:
         keep_secret(options.get("PWD", ""))
         if "Server" not in options:
             raise _invalid(name, "names no server. Add Server=NAME.database.windows.net")
-        host = re.split(r"[,\\]", re.sub(r"(?i)^(tcp|np|lpc|admin):", "", options["Server"]))[0].strip()
+        host = re.split(r"[,\\]", re.sub(_PROTOCOL, "", options["Server"]))[0].strip()
         host = "localhost" if host.lower() in (".", "(local)", "(localdb)") else host
         for switch in options.keys() & _SWITCHES:
             options[switch] = _YES_OR_NO.get(options[switch].lower(), options[switch].lower())
@@ -107,6 +108,13 @@ class Login:
                 "apt-get install libltdl7 libkrb5-3 libgssapi-krb5-2. On macOS, run: brew install openssl.",
                 "DriverMissing",
             ) from None
+
+
+def server_and_database(name: str, value: str) -> tuple[str, str, str]:
+    """The host with any instance, the port and the database. What is not given is empty."""
+    options = _options(name, value)
+    host, _, port = re.sub(_PROTOCOL, "", options.get("Server", "")).partition(",")
+    return host.strip(), port.strip(), options.get("Database", "")
 
 
 def _options(name: str, value: str) -> dict[str, str]:

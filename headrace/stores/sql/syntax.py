@@ -13,6 +13,15 @@ BACKTICKED = r"`[^`]*`"
 BRACKETED = r"\[[^\[\]]*(?:\]\][^\[\]]*)*\]"
 _COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 
+# From SQLAlchemy's names to sqlglot's.
+SQLGLOT_DIALECTS = {
+    "mssql": "tsql",
+    "postgresql": "postgres",
+    "sqlite": "sqlite",
+    "mysql": "mysql",
+    "oracle": "oracle",
+}
+
 _NAME_PART = re.compile(r"""\s*(?:\[((?:[^\]]|\]\])+)\]|"((?:[^"]|"")+)"|([^.\["\s][^.]*?))\s*(\.|\Z)""")
 _PARAMETER = re.compile(r"(\bin\s*)?(?<![:\w']):([^\W\d]\w*)", re.IGNORECASE)
 _QUERY = re.compile(r"[\s(;]*(?:select|with|values|table|show)\b", re.IGNORECASE)
@@ -60,10 +69,21 @@ class Syntax:
 
     def __init__(self, *quoted: str) -> None:
         self._not_code = re.compile("|".join([f"(?P<comment>{_COMMENT})", *quoted]), re.DOTALL)
+        self._not_code_or_number = re.compile(rf"{self._not_code.pattern}|(?P<number>\b\d+\b)", re.DOTALL)
 
     def code(self, text: str) -> str:
         """The text at the same length, with comments blanked and whatever is quoted filled with quotes."""
         return self._not_code.sub(lambda found: (" " if found["comment"] else "'") * len(found[0]), text)
+
+    def without_values(self, text: str) -> str:
+        """The text without comments, with every string empty and every number 0."""
+
+        def blank(found: re.Match[str]) -> str:
+            if found["comment"]:
+                return " "
+            return "0" if found["number"] else "''" if found[0].startswith("'") else found[0]
+
+        return self._not_code_or_number.sub(blank, text)
 
     def split(self, script: str, separator: str = ";") -> Iterator[str]:
         """The parts between the matches of `separator` in code, leaving out those that hold none."""

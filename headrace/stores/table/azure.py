@@ -4,6 +4,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 from azure.core.exceptions import HttpResponseError, ResourceExistsError, ResourceNotFoundError
 from azure.data.tables import EdmType, EntityProperty, TableEntity, TableServiceClient, UpdateMode
@@ -19,6 +20,8 @@ class AzureTable(Service):
     def __init__(self, name: str, resolved: Resolved) -> None:
         super().__init__(name, resolved.name)
         self.account = storage_client(TableServiceClient, resolved, "table")
+        url = urlsplit(self.account.url)
+        self.address = url.netloc.lower() + url.path.rstrip("/")
         self.client = self.account.get_table_client(name)
         self.what = f"The table '{name}' on the connection '{resolved.name}'"
 

@@ -32,6 +32,7 @@ class LocalTable(Service):
     def __init__(self, name: str, connection: str, folder: Path) -> None:
         super().__init__(name, connection)
         self.path = folder / ".tables.db"
+        self.address = self.path.resolve().as_posix()
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:

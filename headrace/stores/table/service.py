@@ -18,6 +18,9 @@ type Action = Literal["create", "merge", "replace", "delete"]
 class Service(ABC):
     """Entities are plain dicts, with Python's own types."""
 
+    address: str
+    """The same text for the same account, through whichever connection it is reached."""
+
     def __init__(self, name: str, connection: str) -> None:
         self.name = name
         self.connection = connection

@@ -22,7 +22,9 @@ from headrace.errors import Fail
 from headrace.http.failures import reworded
 from headrace.redaction import redact
 from headrace.settings import offline
-from headrace.transfer.job import BadRowPolicy, Copied, Layout
+from headrace.stores.base import Load
+from headrace.transfer.job import BadRowPolicy, Copied, Job, Layout
+from headrace.transfer.run import reading
 from orchestrators.adf.tasks.files import require_source
 from orchestrators.adf.tasks.rest_sink import RestSink
 from orchestrators.adf.tasks.runner import Runner, in_dialect, ready, unknown_store
@@ -210,15 +212,18 @@ class Copy(Runner):
 
     def run(self) -> Copied:
         source, arguments = ready(self.source, self.input), self.arguments
-        if not require_source(source, self.input, self.reading):
-            return Copied()
         if isinstance(self.sink, RestSink):
-            return self.sink.copy(source, arguments)
+            is_there = require_source(source, self.input, self.reading)
+            return self.sink.copy(source, arguments) if is_there else Copied()
         if isinstance(self.sink, Sql) and self.writing.has("preCopyScript"):
             script = in_dialect(
                 self.writing.text("preCopyScript"), SqlConnection(self.target.service), self.target
             )
             arguments = {**arguments, "before": script}
+        load = Load(arguments.get("mode", "append"), before=arguments.get("before"))
+        with reading(Job(source, self.sink, load, max_rows_per_file=arguments.get("max_rows_per_file"))):
+            if not require_source(source, self.input, self.reading):
+                return Copied()
         return copy.function(source, self.sink, **arguments)
 
     @classmethod

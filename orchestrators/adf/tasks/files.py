@@ -18,6 +18,7 @@ from headrace.adf.plain import as_json
 from headrace.datasets import Files, Source, Table
 from headrace.engine.context import current_step
 from headrace.errors import Fail
+from headrace.stores.effects import note_files, note_read
 from headrace.stores.files import join, open_store
 from headrace.stores.selection import Pattern, plain_path, select
 from orchestrators.adf.tasks.runner import Runner, ready
@@ -31,6 +32,7 @@ _WITHOUT_CONTAINERS = ("fileserver", "azurefilestorage", "sftp", "ftpserver")
 
 def require_source(source: Source, dataset: Dataset, side: Options) -> bool:
     """Fail for a missing folder, but not an empty one. False for a missing table that is allowed to be."""
+    note_read(source)
     if isinstance(source, Table) and side.flag("azureTableSourceIgnoreTableNotFound"):
         return stores.reader(source).exists()
     if isinstance(source, Files) and not source.is_file and not source.listed_in:
@@ -166,6 +168,7 @@ class Delete(Runner):
         path = join(plain_path(folder, "The log"), step.key, f"deleted_{step.attempt}.csv")
         # A second delivery finds nothing left to delete, and must not replace the first one's list.
         if paths or not store.file(path):
+            note_files("replace", store, [path])
             with store.create(path) as file:
                 file.write(text.getvalue().encode())
         return path

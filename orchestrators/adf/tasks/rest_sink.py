@@ -14,6 +14,8 @@ from headrace.adf.options import Options
 from headrace.adf.plain import as_json
 from headrace.datasets import Files, Source
 from headrace.engine.context import current_step
+from headrace.engine.effects import Effect, note_effect
+from headrace.stores.effects import note_read
 from headrace.transfer.job import Copied, Job
 
 
@@ -35,6 +37,8 @@ class RestSink:
 
         started, request, count, size = time.perf_counter(), self.endpoint.addressed(self.request), 0, 0
         job = Job(source, Files(""), **arguments)
+        note_read(source)
+        note_effect(Effect("send"))
         with (
             BadRows(job.bad_rows) as bad_rows,
             closing(RowStream.of(stores.reader(source), bad_rows)) as read,
