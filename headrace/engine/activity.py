@@ -210,6 +210,7 @@ async def _call(
         secret_output=options.secret_output,
         reuse_from=spec.reuse_from,
         internal=target.internal,
+        position="" if target.internal else instance.scope.position.removesuffix("."),
     )
     instance.scheduler.check_alive()
     durable = instance.context.call_activity(target.function_name, input=to_wire(call), return_type=dict)

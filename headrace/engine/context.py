@@ -3,10 +3,11 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, cast
 
+from headrace.engine.stop import Stop
 from headrace.errors import Fail
 
 
@@ -26,6 +27,16 @@ class Step:
     deadline: datetime | None = None
     """When the pipeline stops waiting, if the step has a timeout."""
     secret_output: bool = False
+    stop: Stop = field(default_factory=Stop, repr=False, compare=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether nothing waits for this try any more. Once it says so, the try's result is not used."""
+        return self.stop.is_requested()
+
+    def check_cancelled(self) -> None:
+        """Raise if nothing waits for this try any more: its run was cancelled, or its time is up."""
+        self.stop.check()
 
 
 _step: ContextVar[Step] = ContextVar("headrace_step")
@@ -37,6 +48,12 @@ def current_step() -> Step:
         return _step.get()
     except LookupError:
         raise Fail("current_step() works only inside a running activity.", "NotInActivity") from None
+
+
+def current_stop() -> Stop:
+    """The running step's. Outside a step, it is one that never comes."""
+    step = _step.get(None)
+    return step.stop if step else Stop()
 
 
 @contextmanager

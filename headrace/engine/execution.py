@@ -6,23 +6,23 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import partial
 from inspect import BoundArguments
 from typing import Any
 
 from headrace import clock
-from headrace.engine import codec, deliveries, outages, places
+from headrace.engine import codec, deliveries, outages, places, watch
 from headrace.engine.activity import Activity
 from headrace.engine.context import Continuation, Step, running_as
 from headrace.engine.instance import digest
 from headrace.engine.messages import Call, Reply, from_wire, to_wire
-from headrace.engine.steps import TIMED_OUT, shortened
+from headrace.engine.steps import shortened
+from headrace.engine.stop import Stop
 from headrace.engine.values import Values, used_by_step
 from headrace.errors import Fail, Transient
 from headrace.runs import records
 from headrace.runs.records import Error
 
-_STOPPED = "Cancelled"
 _MOST_IMPORT_CLASHES = 5
 _SECONDS_BETWEEN_LOOKS = 0.02
 
@@ -66,7 +66,8 @@ def execute(target: Activity[..., Any], message: Any) -> dict[str, Any]:
         reply.key = earlier.key if earlier else None
         role = outages.running.set("step")
         try:
-            _try(target, call, reply)
+            with watch.watching(call, reply, int(time.monotonic() / _SECONDS_BETWEEN_LOOKS)) as stop:
+                _try(target, call, reply, stop)
         finally:
             outages.running.reset(role)
     reply.ended = clock.seconds()
@@ -88,7 +89,7 @@ def execute(target: Activity[..., Any], message: Any) -> dict[str, Any]:
     return to_wire(reply)
 
 
-def _try(target: Activity[..., Any], call: Call, reply: Reply) -> None:
+def _try(target: Activity[..., Any], call: Call, reply: Reply, stop: Stop) -> None:
     values = Values(call.group)
     step = Step(
         name=call.name,
@@ -100,18 +101,16 @@ def _try(target: Activity[..., Any], call: Call, reply: Reply) -> None:
         attempt=call.attempt,
         deadline=None if call.deadline is None else datetime.fromtimestamp(call.deadline, UTC),
         secret_output=call.secret_output,
+        stop=stop,
     )
     # Outside the `try`, so that a storage fault is the host's failure, which is retried.
-    refusal = None if call.internal else _reason_not_to_start(call)
-    reply.run_stopped = refusal is not None and refusal.code == _STOPPED
     text = values.unpack_text(call.arguments)
     arguments: dict[str, Any] = {}
     try:
-        if refusal:
-            raise refusal
         arguments = codec.decode(text)
         counted = deliveries.counted(call) if deliveries.may_repeat(call) else nullcontext()
         with counted, running_as(step), used_by_step(values):
+            stop.check()
             result = (call_function if call.internal else caller)(target, step, target.bind(arguments))
         _put_result(values, call, reply, result)
     except (Exception, SystemExit) as raised:
@@ -158,20 +157,3 @@ def _is_network_error(raised: BaseException) -> bool:
         "ServiceResponseError",
     }
     return bool(kinds & names) and "SSLError" not in kinds
-
-
-def _reason_not_to_start(call: Call) -> Fail | None:
-    """Durable cannot withdraw a queued activity, so it has to notice by itself that nobody wants it."""
-    if call.deadline is not None and clock.seconds() > call.deadline:
-        return Fail(f"'{call.name}' waited in the queue past its timeout, and was not started.", TIMED_OUT)
-    if _is_stopped(call.run_id, int(time.monotonic() / _SECONDS_BETWEEN_LOOKS)):
-        return Fail(f"'{call.name}' was not started, because its run was stopped.", _STOPPED)
-    return None
-
-
-@lru_cache(maxsize=256)
-@outages.shielded
-def _is_stopped(run_id: str, _moment: int) -> bool:
-    """The steps of a fan-out that start in the same moment share one look at the record."""
-    run = records.load_run(run_id)
-    return run is not None and run.summary.status not in ("Queued", "InProgress")

@@ -122,7 +122,7 @@ class Instance:
         self.spec = spec
         self.scheduler = Scheduler(context)
         self.values = Values(spec.group)
-        self.journal = Journal(context, run_id)
+        self.journal = Journal(context, run_id, spec.group)
         self.open_steps: dict[str, StepRecord] = {}
         self.unawaited: dict[int, tuple[Coroutine[Any, Any, Any], str, str]] = {}
         self.work: Branch[Any] | None = None

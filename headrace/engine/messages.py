@@ -26,6 +26,7 @@ class Call(Record):
     secret_output: bool = False
     reuse_from: str | None = None
     internal: bool = False
+    position: str = ""
 
     def __post_init__(self) -> None:
         refuse_newer("The step", self.format, FORMAT)

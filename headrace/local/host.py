@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from headrace.engine import catalog
+from headrace.engine import catalog, watch
 from headrace.engine.sdk import client_for_binding, client_on
 from headrace.errors import Fail
 from headrace.local import limits
@@ -18,7 +18,7 @@ from headrace.local.hub import Hub
 from headrace.local.owners import Owners
 from headrace.local.project import project_settings
 from headrace.local.service import DirectChannel, Server, Service
-from headrace.runs import control, views
+from headrace.runs import control, executing, views
 from headrace.state import local_database
 
 
@@ -54,6 +54,7 @@ class LocalHost:
                 raise Fail(
                     f"Cannot keep runs in {self.project}: {error}. Check its permissions.", "HubUnreadable"
                 ) from error
+            stack.enter_context(executing.knowing(self._owners.as_processes()))
             self._hub = Hub(self._database)
             self.dispatcher = Dispatcher(self.app, self._hub, self._owners, always_replay=bool(replay))
             self.service = Service(self._hub, self.dispatcher)
@@ -64,6 +65,7 @@ class LocalHost:
     def __exit__(self, *_: object) -> None:
         with self._stack:
             idle = self.dispatcher.stop(self.grace)
+            watch.flush()
             if self._server:
                 self._server.stop()
             # While an activity is still running here, no other process may take its run over.

@@ -7,6 +7,8 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
+from headrace.runs.executing import Processes
+
 _LONG_AGO = 3600
 
 
@@ -39,6 +41,15 @@ class Owners:
             return False
         _drop(lock)
         return True
+
+    def as_processes(self) -> Processes:
+        """With the folder in each name, since projects that share a state store do not share their locks."""
+
+        def is_alive(process: str) -> bool | None:
+            lock = Path(process)
+            return not self.is_dead(lock.name) if lock.parent == self._folder else None
+
+        return Processes(str(self._folder / self.me), is_alive)
 
     def leave(self) -> None:
         _drop(self._mine)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from headrace.engine.values import Values
 from headrace.runs import records
 from headrace.runs.records import Error, RunRecord, StepRecord
+from headrace.runs.stopping import Aftermath
 from headrace.runs.views import View, step_view, visible_steps
 from headrace.state import LAST
 
@@ -16,7 +17,7 @@ def cause_view(run: RunRecord) -> View:
             {
                 "runId": owner.summary.id,
                 "pipeline": owner.summary.pipeline,
-                "step": step_view(owner, step, Values(owner.spec.group)),
+                "step": step_view(Aftermath(owner).of(step), Values(owner.spec.group)),
             }
             for owner, step in _path(run)
         ]

@@ -19,7 +19,7 @@ from headrace.engine.run import Trigger
 from headrace.engine.specs import make_spec
 from headrace.engine.values import Values
 from headrace.errors import Fail, did_you_mean
-from headrace.runs import records
+from headrace.runs import executing, records
 from headrace.runs.launch import CLAIM_SECONDS, hand_over_if_dropped, launch
 from headrace.runs.records import UNFINISHED, Error, Rerun, RunRecord
 from headrace.state import LAST, Entry, state
@@ -67,6 +67,7 @@ def current_run(client: Client, run_id: str) -> RunRecord:
     run = find_run(run_id)  # It may just have ended in the ordinary way.
     summary = run.summary
     if summary.status in UNFINISHED:
+        executing.note_given_up(summary.group)
         summary.end = clock.seconds()
         if durable.failure_details is not None:
             summary.status = "Failed"

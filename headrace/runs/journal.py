@@ -12,7 +12,7 @@ from functools import partial
 from durabletask.task import OrchestrationContext
 
 from headrace.engine.outages import outlast
-from headrace.runs import records
+from headrace.runs import executing, records
 from headrace.runs.records import RunRecord, StepRecord
 from headrace.state import Entry, state
 
@@ -35,10 +35,19 @@ def _store(partition: str, entries: list[Entry]) -> None:
     state().put(partition, entries)
 
 
+def _is_given_up(record: StepRecord | RunRecord | None) -> bool:
+    """Whether it is a step that has stopped waiting for a try, a shard or a child."""
+    return isinstance(record, StepRecord) and (
+        record.status in ("Cancelled", "TimedOut")
+        or any(tried.started is None and (tried.error or record.end) for tried in record.attempts)
+    )
+
+
 class Journal:
-    def __init__(self, context: OrchestrationContext, run_id: str) -> None:
+    def __init__(self, context: OrchestrationContext, run_id: str, group: str) -> None:
         self._context = context
         self._run_id = run_id
+        self._group = group
         self._changed: dict[str, StepRecord | RunRecord | None] = {}
         self._replayed: dict[str, StepRecord | RunRecord | None] = {}
 
@@ -67,12 +76,18 @@ class Journal:
             self._changed.setdefault(key, record)
 
     def end_turn(self, *, is_last: bool) -> None:
-        """The last turn's write has none after it to make it good, and a rerun goes by what it says."""
+        """Most writes are tried once, since the last turn's makes them good.
+
+        Running steps go by their run's record and by what it has given up, so those cannot wait.
+        """
         if self._changed and _collected.get() is None:
+            is_needed = (
+                is_last or records.RUN in self._changed or any(map(_is_given_up, self._changed.values()))
+            )
             try:
                 for partition, entries in self.take():
                     write = partial(_store, partition, entries)
-                    if is_last:
+                    if is_needed:
                         outlast(write)
                     else:
                         write()
@@ -83,13 +98,21 @@ class Journal:
         """The entries to store since the last call, by partition and in order."""
         changed, self._changed = self._changed, {}
         run = changed.pop(records.RUN, None)
+        steps = [record for record in changed.values() if isinstance(record, StepRecord)]
+        # A child's link holds the position of the step that waits for it.
+        callers = {records.CHILD + step.child: step.position.encode() for step in steps if step.child}
         entries = [
-            records.step_entry(record) if isinstance(record, StepRecord) else Entry(key, b"")
+            records.step_entry(record)
+            if isinstance(record, StepRecord)
+            else Entry(key, callers.get(key, b""))
             for key, record in changed.items()
         ]
         partition = records.partition_of(self._run_id)
+        first = []
+        if any(map(_is_given_up, steps)):
+            first.append((executing.partition_of(self._group), [executing.given_up_entry()]))
         if not isinstance(run, RunRecord):
-            return [(partition, entries)]
+            return [*first, (partition, entries)]
         own, listed = records.run_entries(run)
         # The run's own entry comes last, so that a run that reads as finished has all its steps.
-        return [(records.INDEX, [listed]), (partition, [*entries, own])]
+        return [*first, (records.INDEX, [listed]), (partition, [*entries, own])]

@@ -17,9 +17,10 @@ from headrace import clock
 from headrace.engine.client import Client
 from headrace.engine.values import blob_prefix
 from headrace.errors import Fail
-from headrace.runs import records
+from headrace.runs import executing, records
 from headrace.runs.listing import current_summary
 from headrace.runs.records import UNFINISHED, RunSummary
+from headrace.runs.stopping import still_running
 from headrace.state import LAST, state
 
 _LIVE = (OrchestrationStatus.PENDING, OrchestrationStatus.RUNNING, OrchestrationStatus.SUSPENDED)
@@ -57,7 +58,7 @@ class _Purge:
         self._deadline = float("inf") if seconds is None else time.monotonic() + seconds
         self._emptied: list[str] = []
         self._load = lru_cache(maxsize=128)(records.load_run)
-        self._is_live = lru_cache(maxsize=128)(self._has_work_going)
+        self._is_live = lru_cache(maxsize=128)(self._is_in_use)
 
     def run(self, dry_run: bool) -> Purged:
         result = Purged()
@@ -93,6 +94,10 @@ class _Purge:
 
     def _is_old(self, run: RunSummary) -> bool:
         return run.end is not None and run.end <= self._cutoff
+
+    def _is_in_use(self, run_id: str, status: str) -> bool:
+        """A cap finds the steps that are still stopping by their run's record."""
+        return self._has_work_going(run_id, status) or bool(still_running(run_id))
 
     def _has_work_going(self, run_id: str, status: str = "") -> bool:
         """Terminating a run leaves its shards and children going, and they need its record and values."""
@@ -139,6 +144,7 @@ class _Purge:
             state().delete(records.members_of(run.group), [records.RERUN + run.id, records.STARTED + run.id])
         if not records.load_run(run.group) and not any(state().scan(records.members_of(run.group))):
             state().delete_blobs(blob_prefix(run.group))
+            executing.forget(run.group)
         self._emptied.append(key)
         if len(self._emptied) == _UNLISTED_AT_ONCE:
             self._update_index()

@@ -16,8 +16,18 @@ FORMAT = 1
 """Of a run: its history, its records and its values."""
 
 type Status = Literal[
-    "Queued", "InProgress", "Succeeded", "Failed", "Canceling", "Cancelled", "TimedOut", "Skipped", "Inactive"
+    "Queued",
+    "InProgress",
+    "Succeeded",
+    "Failed",
+    "Canceling",
+    "Cancelled",
+    "TimedOut",
+    "Skipped",
+    "Inactive",
+    "Stopping",
 ]
+"""Stopping is never stored: `stopping.Aftermath` shows a step so."""
 UNFINISHED = ("Queued", "InProgress", "Canceling")
 
 INDEX = "runs"

@@ -9,7 +9,8 @@ from headrace.engine import codec
 from headrace.engine.values import LARGEST, Values
 from headrace.errors import Fail
 from headrace.runs import records
-from headrace.runs.records import UNFINISHED, Attempt, Error, RunRecord, RunSummary, StepRecord
+from headrace.runs.records import Attempt, Error, RunRecord, RunSummary, StepRecord
+from headrace.runs.stopping import Aftermath
 from headrace.runs.volumes import READ_FROM_LARGE_OUTPUTS, volume_of
 from headrace.state import LAST
 
@@ -102,7 +103,8 @@ def steps_page(
     page = list(islice(steps, limit + 1))
     following = page.pop().position if len(page) > limit else None
     values = Values(run.spec.group)
-    return {"steps": [step_view(run, step, values, outline=outline) for step in page], "nextSteps": following}
+    page = list(map(Aftermath(run).of, page))
+    return {"steps": [step_view(step, values, outline=outline) for step in page], "nextSteps": following}
 
 
 def visible_steps(
@@ -134,29 +136,28 @@ def _is_collapsed(step: StepRecord, outline: bool) -> bool:
 def whole_step(run: RunRecord, position: str, *, largest: int = LARGEST) -> View:
     """One step, with its input and output up to `largest` bytes each."""
     for step in records.load_steps(run.summary.id, position, position + " "):
-        return step_view(run, step, Values(run.spec.group), largest=largest)
+        return step_view(Aftermath(run).of(step), Values(run.spec.group), largest=largest)
     raise Fail(f"The run {run.summary.id} has no step at {position[:100]!r}.", "StepNotFound")
 
 
 def step_view(
-    run: RunRecord,
     step: StepRecord,
     values: Values,
     *,
     largest: int = LARGEST_LISTED_VALUE,
     outline: bool = False,
 ) -> View:
-    left_open = step.status in UNFINISHED and run.summary.status not in UNFINISHED
+    """`step` is as `Aftermath.of` gives it."""
     wants_output = not outline or step.type.lower() in READ_FROM_LARGE_OUTPUTS
     output = _shown(values, step.output, largest if wants_output else 0)
     view = {
         "name": step.name,
         "type": step.type,
-        "status": "Cancelled" if left_open else step.status,
+        "status": step.status,
         **({} if outline else {"input": _shown(values, step.input, largest), "output": output}),
         "error": error_view(step.error),
         "position": step.position,
-        **_times(step.start, run.summary.end if left_open else step.end),
+        **_times(step.start, step.end),
         "attempts": [_attempt_view(attempt) for attempt in step.attempts],
         "item": step.item,
         "childRunId": step.child,

@@ -64,7 +64,8 @@ def test_a_step_and_a_pipeline_time_out(host, probe):
     run = host.run("times_out")
     probe.gates["slow"].set()
     assert (run["status"], run["error"]["code"]) == ("Failed", "TimedOut")
-    assert outline(run) == [("wait_for_gate", "TimedOut")]
+    assert outline(run) == [("wait_for_gate", "Stopping")]
+    wait_until(lambda: outline(host.show(run["runId"])) == [("wait_for_gate", "TimedOut")])
     run = host.run("too_long")
     assert (run["status"], run["error"]["code"]) == ("Failed", "TimedOut")
     assert host.show(run["steps"][0]["childRunId"])["status"] == "Cancelled"

@@ -92,4 +92,4 @@ def test_cancel_reaches_shards(host, probe):
     assert host.wait(run_id)["status"] == "Cancelled"
     probe.gates["stuck"].set()
     inner = views.steps_page(control.find_run(run_id), under="000001")["steps"]
-    assert ([step["status"] for step in inner], len(probe.calls)) == (["Cancelled"] * 3, 3)
+    assert ([step["status"] for step in inner], len(probe.calls)) == (["Stopping"] * 3, 3)

@@ -17,7 +17,8 @@ from headrace.engine.instance import derived_id
 from headrace.engine.steps import TIMED_OUT
 from headrace.engine.values import Values
 from headrace.runs import control, records, views
-from headrace.runs.records import UNFINISHED, Error, RunRecord, StepRecord
+from headrace.runs.records import Error, RunRecord, StepRecord
+from headrace.runs.stopping import Aftermath
 from headrace.state import LAST
 
 IN_A_PAGE = 1000
@@ -90,7 +91,7 @@ def query_activity_runs(call: Call) -> func.HttpResponse:
 
 def _tries(run: RunRecord, start: str) -> Iterator[_Try]:
     inside_activity = LAST
-    for step in records.load_steps(run.summary.id, start):
+    for step in map(Aftermath(run).of, records.load_steps(run.summary.id, start)):
         # The parts of a large copy, say, whose counters are in the copy's own already.
         if step.position.startswith(inside_activity):
             continue
@@ -103,14 +104,13 @@ def _tries(run: RunRecord, start: str) -> Iterator[_Try]:
             status = "TimedOut" if attempt.error and attempt.error.code == TIMED_OUT else "Failed"
             yield _Try(step, number, False, status, attempt.queued, attempt.ended, attempt.error)
         began = step.attempts[-1].queued if earlier else step.start
-        left_open = step.status in UNFINISHED and run.summary.status not in UNFINISHED
-        status, end = ("Cancelled", run.summary.end) if left_open else (step.status, step.end)
-        yield _Try(step, len(earlier), True, status, began, end, step.error)
+        status = "Canceling" if step.status == "Stopping" else step.status
+        yield _Try(step, len(earlier), True, status, began, step.end, step.error)
 
 
 def _view(call: Call, run: RunRecord, tried: _Try, values: Values) -> dict[str, Any]:
     step, error = tried.step, tried.error
-    shown = views.step_view(run, step, values, largest=LARGEST_VALUE)
+    shown = views.step_view(step, values, largest=LARGEST_VALUE)
     is_code = run.spec.definition is None
     task = None if is_code else at(shown["input"], "task")
     output = shown["output"] if tried.is_last else None

@@ -23,6 +23,7 @@ const STATUSES = {
   Queued: ["Queued", "clock", "idle"],
   InProgress: ["In progress", "spinner", "busy"],
   Canceling: ["Canceling", "spinner", "warn"],
+  Stopping: ["Stopping", "spinner", "warn"],
   Succeeded: ["Succeeded", "check", "good"],
   Failed: ["Failed", "cross", "bad"],
   TimedOut: ["Timed out", "clock", "bad"],
@@ -31,7 +32,8 @@ const STATUSES = {
   Inactive: ["Inactive", "dash", "idle"],
 };
 
-export const isUnfinished = ({ status }) => ["Queued", "InProgress", "Canceling"].includes(status);
+export const isUnfinished = ({ status }) =>
+  ["Queued", "InProgress", "Canceling", "Stopping"].includes(status);
 export const statusLabel = (status) => STATUSES[status][0];
 export const toneOf = (status) => STATUSES[status][2];
 

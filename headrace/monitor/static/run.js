@@ -34,7 +34,7 @@ export function runPage(element, { name: runId, query, refresh, setTitle }) {
     if (showsGraph) await loadGraph();
     setTitle(`${run.pipeline} · ${statusLabel(run.status)}`);
     draw();
-    if (!hasEnded) return 1000;
+    if (!hasEnded || tree.root.steps?.some(isUnfinished)) return 1000;
     return run.status === "Succeeded" && !reruns.some(isUnfinished) ? null : 10_000; // Somebody may rerun it.
   }
 

@@ -43,7 +43,7 @@ class Listing {
       });
       if (start !== this.start || failed !== this.failedOnly || this.isFinal) return;
       Object.assign(this, { steps: page.steps, next: page.nextSteps, isGone: false });
-      this.isFinal = hasEnded;
+      this.isFinal = hasEnded && !page.steps.some(isUnfinished); // A step can be stopping after its run.
     } catch (error) {
       if (error.code !== "RunNotFound") throw error;
       Object.assign(this, { steps: [], isGone: ownerHasEnded }); // Purged, or else about to start.
