@@ -84,6 +84,19 @@ def find(name: str) -> Any:
         ) from error
 
 
+def hidden_fields(kind: Any) -> dict[str, Any]:
+    """The fields with `repr=False` of a dataclass or a pydantic model, each with its default or None."""
+    if not dataclasses.is_dataclass(kind):
+        fields = kind.model_fields.items()
+        return {name: None for name, field in fields if getattr(field, "repr", True) is False}
+    defaults = {field.name: _default_of(field) for field in dataclasses.fields(kind) if not field.repr}
+    return {name: None if value is dataclasses.MISSING else value for name, value in defaults.items()}
+
+
+def _default_of(field: dataclasses.Field[Any]) -> Any:
+    return field.default_factory() if callable(field.default_factory) else field.default
+
+
 class Encoder:
     """Encodes one value, and notes what it met on the way."""
 
@@ -123,6 +136,7 @@ class Encoder:
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
             return tagged("named", [name_of(kind), self._mapping(value._asdict(), depth)])
         if hasattr(kind, "model_fields"):  # A pydantic model.
+            self.has_hidden_field |= bool(hidden_fields(kind))
             return tagged("model", [name_of(kind), self._mapping(dict(value), depth)])
         return self.unknown(value, depth)
 
@@ -143,13 +157,14 @@ class Encoder:
         # Defaults are left out so that a field added in a later release changes no step's identity.
         fields, hidden = {}, []
         for field in dataclasses.fields(value):
-            content = getattr(value, field.name)
-            default = field.default_factory() if callable(field.default_factory) else field.default
+            content, default = getattr(value, field.name), _default_of(field)
             if type(content) is not type(default) or content != default:
                 fields[field.name] = self.tree(content, depth)
                 if not field.repr:
                     hidden.append(field.name)
                     self.has_hidden_field = True
+            elif not field.repr and content:
+                self.has_hidden_field = True
         return tagged("dataclass", [name_of(type(value)), fields, *hidden])
 
 
@@ -157,8 +172,7 @@ def _read_dataclass(content: list[Any]) -> Any:
     kind, stored = find(content[0]), content[1]
     value = kind.__new__(kind)  # Without __init__, whose checks and conversions have already been applied.
     for field in dataclasses.fields(kind):
-        default = field.default_factory() if callable(field.default_factory) else field.default
-        if (found := stored.get(field.name, default)) is dataclasses.MISSING:
+        if (found := stored.get(field.name, _default_of(field))) is dataclasses.MISSING:
             raise Fail(
                 f"This run stored a {kind.__name__} without '{field.name}'. Give that field a default.",
                 "CodeChanged",
@@ -194,12 +208,22 @@ def decode(text: str, readers: Readers = READERS) -> Any:
 
 
 def _show_dataclass(content: list[Any]) -> Any:
+    hidden = content[2:]
     try:
         value = _read_dataclass(content)
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        hidden += [name for name in hidden_fields(type(value)) if fields[name]]
     except Fail:  # The class is gone, and with it the defaults.
         fields = content[1]
-    return {name: MASK if name in content[2:] else found for name, found in fields.items()}
+    return {name: MASK if name in hidden else found for name, found in fields.items()}
+
+
+def _show_model(content: list[Any]) -> Any:
+    try:
+        hidden = hidden_fields(find(content[0]))
+    except Fail:  # The class is gone. The texts of its hidden fields are still masked, as secrets.
+        hidden = {}
+    return {name: MASK if name in hidden else found for name, found in content[1].items()}
 
 
 def _show_own(content: list[Any]) -> Any:
@@ -208,7 +232,8 @@ def _show_own(content: list[Any]) -> Any:
 
 _SHOWERS: Readers = {
     **dict.fromkeys(READERS, lambda content: content),
-    **dict.fromkeys(("enum", "named", "model"), lambda content: content[1]),
+    **dict.fromkeys(("enum", "named"), lambda content: content[1]),
+    "model": _show_model,
     "datetime": lambda text: text.partition("[")[0],
     "timedelta": lambda content: timedelta(*content).total_seconds(),
     "range": lambda content: repr(range(*content)),

@@ -83,9 +83,16 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
     found = []
     for declared in list(inspect.signature(function).parameters.values())[1:]:
         hint = hints.get(declared.name, Any)
-        secret = hint == Secret or Secret in typing.get_args(hint)
+        secret = _mentions_secret(hint)
         found.append(Parameter(declared.name, str if hint == Secret else hint, declared.default, secret))
     return found
+
+
+def _mentions_secret(hint: Any) -> bool:
+    """Also inside another type, as in `list[Secret] | None`, or behind a `type` alias."""
+    if isinstance(hint, typing.TypeAliasType):
+        return bool(hint.__value__ == Secret or Secret in typing.get_args(hint.__value__))
+    return hint == _SECRET or any(map(_mentions_secret, typing.get_args(hint)))
 
 
 def check_arguments(

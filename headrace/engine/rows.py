@@ -1,12 +1,14 @@
 """Any number of rows as one value, whose pages are stored apart and loaded as they are read."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import batched, chain, islice
+from itertools import batched, chain
 from typing import Any, NoReturn, Self, overload
 
-from headrace.engine import codec
+from headrace.engine import codec, outages, secret_texts
 from headrace.engine.context import current_step
-from headrace.engine.values import Values
+from headrace.engine.instance import current_instance
+from headrace.engine.values import Values, open_page, step_values
+from headrace.redaction import MASK
 from headrace.transfer.names import match_names
 
 _PAGE = 1000
@@ -50,6 +52,35 @@ class Row(dict[str, Any]):
     to_shown = to_stored
 
 
+class _Page:
+    """A stored page, which tells the step or the pipeline that reads a row what is secret in it."""
+
+    def __init__(self, stored: str, group: str) -> None:
+        self.stored = stored
+        self._group = group
+        self._is_hidden, self._secrets, self._rows = open_page(stored, group)
+        self._told: Values | None = None
+
+    def row(self, offset: int) -> Row:
+        row = self._rows[offset]
+        if self._is_hidden:
+            self._reader().follow_in_page(self.stored, secret_texts.of_row(row))
+        elif self._secrets and (reader := self._reader()) is not self._told:
+            reader.follow_in_page(self.stored, self._secrets)
+            self._told = reader
+        return Row(row)
+
+    def _reader(self) -> Values:
+        return current_instance().values if outages.running.get() == "pipeline" else step_values(self._group)
+
+    def shown(self, offset: int) -> Any:
+        if self._is_hidden:
+            return MASK
+        values = Values(self._group)
+        values.absorb(self._secrets)
+        return values.show(codec.encode(self._rows[offset]))
+
+
 class Rows(Sequence[Row]):
     """The result of `lookup`. Use it as a list; `for_each` reads it page by page."""
 
@@ -60,7 +91,7 @@ class Rows(Sequence[Row]):
         self._group = ""
         self._skip = 0
         self._count = len(self._held)
-        self._open_page: tuple[int, list[dict[str, Any]]] = (-1, [])
+        self._open_page: _Page | None = None
 
     @classmethod
     def collect(cls, rows: Iterable[Mapping[str, Any]]) -> Self:
@@ -70,12 +101,11 @@ class Rows(Sequence[Row]):
         if len(first) < _PAGE:
             return cls(first)
         step = current_step()
-        values = Values(step.group)
-        values.largest_inline = 0
+        values = step_values(step.group)
         stored, count = [], 0
         for page in chain([first], pages):
-            text = codec.encode([row if type(row) is dict else dict(row) for row in page])
-            stored.append(values.pack_text(text, hide=step.secret_output))
+            plain = [row if type(row) is dict else dict(row) for row in page]
+            stored.append(values.pack_page(plain, hide=step.secret_output))
             count += len(page)
         return cls.from_stored({"group": step.group, "pages": stored, "skip": 0, "count": count})
 
@@ -94,9 +124,9 @@ class Rows(Sequence[Row]):
         if not self._pages:
             return self._held[index]
         number, offset = divmod(self._skip + index % self._count, _PAGE)
-        if self._open_page[0] != number:
-            self._open_page = (number, Values(self._group).unpack(self._pages[number]))
-        return Row(self._open_page[1][offset])
+        if (page := self._open_page) is None or page.stored != self._pages[number]:
+            page = self._open_page = _Page(self._pages[number], self._group)
+        return page.row(offset)
 
     def _slice(self, wanted: range) -> "Rows":
         if not self._pages or not wanted or wanted.step != 1:
@@ -133,4 +163,7 @@ class Rows(Sequence[Row]):
     def to_shown(self) -> Any:
         if not self._pages:
             return self.to_stored()
-        return {"count": self._count, "firstRows": [dict(row) for row in islice(self, _SHOWN)]}
+        pages = self._pages[: (self._skip + _SHOWN - 1) // _PAGE + 1]
+        opened = [_Page(page, self._group) for page in pages]
+        places = (divmod(self._skip + index, _PAGE) for index in range(min(_SHOWN, self._count)))
+        return {"count": self._count, "firstRows": [opened[number].shown(at) for number, at in places]}

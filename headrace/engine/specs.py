@@ -29,18 +29,13 @@ def make_spec(
     secret_input = pipeline.chosen.secret_input
     if secret_input:
         values.keep_secret(dict(checked))
-    # A secret too short to be followed by its text is hidden by hiding every argument.
-    short = any(
-        each.secret and checked.get(each.name) and checked[each.name] not in values.secrets
-        for each in pipeline.parameters
-    )
     definition = pipeline.definition()
     return RunSpec(
         format=FORMAT,
         pipeline=pipeline.name,
         function=pipeline.function_name,
         factory=pipeline.factory or factory,
-        arguments=values.pack(dict(checked), hide=secret_input or short),
+        arguments=values.pack(dict(checked), hide=secret_input),
         trigger=codec.encode(trigger),
         options=pipeline.chosen,
         created=created,

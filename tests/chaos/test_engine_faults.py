@@ -147,24 +147,24 @@ def test_the_last_write_of_a_record_outlasts_an_outage(project, monkeypatch):
     assert len(refused) == 3
 
 
-def test_a_secret_that_one_process_has_read_does_not_change_the_replay(project, monkeypatch):
+def test_a_secret_that_one_process_has_read_does_not_change_the_replay(project):
     word = uuid.uuid4().hex
     with open_host(project, "replay") as host:
         run_id = host.start("reporting", {"word": word})
         wait_until(lambda: "held" in probe().seen)
-        monkeypatch.setitem(redaction._known, word, None)
+        redaction.keep_secret(word)
         probe().gate.set()
         assert host.wait(run_id)["error"] is None
 
 
-def test_a_value_that_another_process_stored_sealed_is_there_for_a_retry(project, monkeypatch):
+def test_a_value_that_another_process_stored_sealed_is_there_for_a_retry(project):
     word = uuid.uuid4().hex
-    monkeypatch.setitem(redaction._known, word[::-1], None)
+    redaction.keep_secret(word[::-1])
     with open_host(project, "replay") as host:
         host.dispatcher.skip_time = True
         run_id = host.start("retried", {"word": word})
         wait_until(lambda: "held" in probe().seen)
-        monkeypatch.delitem(redaction._known, word[::-1])
+        redaction._known.clear()
         probe().gate.set()
         assert host.wait(run_id)["output"] == 32_000
 
