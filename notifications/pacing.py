@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from headrace.engine.context import current_stop
 from headrace.errors import Transient
 
 # A longer wait, in seconds, is left to a durable timer, which holds no thread.
@@ -22,7 +23,7 @@ def paced(address: str, interval: float) -> Iterator[None]:
     while wait := _take_turn(address, interval):
         if time.monotonic() + wait > give_up:
             raise Transient("The channel's rate limit leaves no room for this message yet.", 429, wait)
-        time.sleep(wait)
+        current_stop().sleep(wait)
     try:
         yield
     except Transient as error:

@@ -52,6 +52,8 @@ def _cut(text: str) -> str:
 def step_detail(step: View) -> str:
     """What the step came to, in a few words."""
     output = step["output"]
+    if step["status"] == "Stopping":
+        return f"{plain(step['error']['message']) if step['error'] else 'Cancelled.'} It is still executing."
     if items := step.get("items"):
         done = items["succeeded"] + items["failed"]
         of = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, cast
@@ -54,6 +54,12 @@ def current_stop() -> Stop:
     """The running step's. Outside a step, it is one that never comes."""
     step = _step.get(None)
     return step.stop if step else Stop()
+
+
+def in_this_step[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """The function, made to run as the present step on any thread. Other threads start without a step."""
+    context = copy_context()
+    return lambda *args, **kwargs: context.copy().run(function, *args, **kwargs)
 
 
 @contextmanager

@@ -63,6 +63,9 @@ class Stop:
             self.check()
         return lambda: self._interrupts.pop(key, None)
 
+    def forget_interrupts(self) -> None:
+        self._interrupts.clear()
+
     @contextmanager
     def interrupting(self, interrupt: Callable[[], object]) -> Iterator[None]:
         """For a call that blocks. Once interrupted it never counts as done: a cut stream looks complete."""

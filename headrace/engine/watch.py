@@ -5,6 +5,7 @@ tries that nobody waits for. A try that is over before either comes by costs a p
 """
 
 import logging
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -29,6 +30,8 @@ from headrace.state import Entry, State, state
 
 _SECONDS_BETWEEN_MARKS = 0.05
 _SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_OF_A_SHARED_LOOK = 0.02
+"""The files of one copy that are committed this close together share one look at the records."""
 
 _log = logging.getLogger("headrace.host")
 
@@ -48,6 +51,7 @@ class Watched:
         )
         self.stop = Stop(self._ask_before_commit)
         self.began = time.monotonic()
+        self.thread = threading.get_ident()
         self.marked: float | None = None
         self.key = ""
         self.process = executing.processes.mine
@@ -56,6 +60,8 @@ class Watched:
         self._first_look = _shared_look(call.run_id, moment)
         self.store = self._first_look.store
         self._call = call
+        self._looking = threading.Lock()
+        self._looked = -math.inf
         self._unwanted: Unwanted | None = None
 
     def start(self) -> None:
@@ -69,7 +75,10 @@ class Watched:
 
     def end(self, reply: Reply) -> None:
         """A try that was told to stop answers so, whatever its function made of it."""
-        if self.stop.was_noticed and (unwanted := self._unwanted):
+        self.stop.forget_interrupts()
+        if reply.error:  # It may be what a driver made of being interrupted.
+            self.check_deadline()
+        if (self.stop.was_noticed or reply.error) and (unwanted := self._unwanted):
             reply.error = unwanted.error if unwanted.output is None else None
             reply.output, reply.run_stopped = unwanted.output, unwanted.stops_run
             reply.continuation = reply.retry_after = None
@@ -101,7 +110,11 @@ class Watched:
         """The mark comes first. Then whoever gives the step up after the look shows it as Stopping."""
         while self._lacks_mark() and self in _watcher.running:
             self.stop.sleep(_SECONDS_BETWEEN_MARKS / 5)
-        outlast(self._look_afresh)
+        asked = time.monotonic()
+        with self._looking:
+            if self._looked < asked - _SECONDS_OF_A_SHARED_LOOK:
+                self._looked = time.monotonic()
+                outlast(self._look_afresh)
         self.check_deadline()
 
     def _lacks_mark(self) -> bool:
@@ -247,9 +260,9 @@ def watching(call: Call, reply: Reply, moment: int) -> Iterator[Stop]:
         watched.end(reply)
 
 
-def count_given_up() -> int:
-    """How many tries this process still executes although they have been told to stop."""
-    return sum(each.stop.reason is not None for each in list(_watcher.running))
+def given_up_threads() -> set[int]:
+    """The threads that still execute a try although it has been told to stop."""
+    return {each.thread for each in list(_watcher.running) if each.stop.reason is not None}
 
 
 def flush() -> None:

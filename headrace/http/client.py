@@ -14,14 +14,14 @@ from urllib.parse import urljoin, urlsplit
 
 import requests
 import urllib3
-from requests.adapters import HTTPAdapter
 from requests.utils import get_environ_proxies
 
-from headrace.engine.context import current_step
+from headrace.engine.context import current_step, current_stop
 from headrace.errors import Fail, Transient
 from headrace.http.failures import TRANSIENT_STATUSES, retry_after
 from headrace.http.prepare import SAFE_METHODS, Call, prepare
 from headrace.http.request import Request, is_loopback
+from headrace.http.stoppable import StoppableAdapter
 from headrace.redaction import SHORTEST_SECRET, redact
 
 LARGEST_RESPONSE = 64 * 2**20
@@ -34,7 +34,7 @@ _NOT_REPEATED = "The server may have carried it out, so it was not sent again."
 
 # An adapter and no session: it pools connections, but keeps no cookies to leak from one run into
 # another, reads no .netrc and follows no redirect by itself.
-_pool = HTTPAdapter(pool_connections=32, pool_maxsize=64)
+_pool = StoppableAdapter(pool_connections=32, pool_maxsize=64)
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,6 +173,8 @@ def download(request: Request, link: str | None = None, *, reads_only: bool = Fa
     repeatable = reads_only or request.method.upper() not in ("POST", "PATCH")
     for _ in range(MOST_REDIRECTS + 1):
         call = prepare(request, link, None if reads_only else _step_key())
+        if not reads_only:
+            current_stop().before_commit()
         answer = Answer(call, _transmit(call, request, repeatable), request.timeout, repeatable)
         try:
             if 200 <= answer.status < 300:

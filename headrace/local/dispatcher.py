@@ -26,7 +26,7 @@ from headrace.local.app import App
 from headrace.local.hub import Commit, Hub, events_of
 from headrace.local.owners import Owners
 from headrace.local.turns import Turns
-from headrace.local.workers import Workers
+from headrace.local.workers import Job, Workers
 from headrace.redaction import redact
 
 _POLL_SECONDS = 0.05
@@ -175,6 +175,7 @@ class Dispatcher:
             self._deliver(live, events.timer_fired(created))
         if time.monotonic() >= self._next_poll:
             self._next_poll = time.monotonic() + _POLL_SECONDS
+            self._workers.tend()
             for number, instance_id, event in self._hub.inbox(self._owners.me):
                 self._commit.taken.append((number,))
                 if found := self._live.get(instance_id):
@@ -260,12 +261,13 @@ class Dispatcher:
 
     def _submit(self, live: _Live, scheduled: pb.HistoryEvent) -> None:
         self._unfinished_activities += 1
-        self._workers.submit(partial(self._run_activity, live, scheduled), self._unfinished_activities)
+        self._workers.submit(Job(live.root, partial(self._run_activity, live, scheduled)))
 
-    def _run_activity(self, live: _Live, scheduled: pb.HistoryEvent) -> None:
+    def _run_activity(self, live: _Live, scheduled: pb.HistoryEvent, job: Job) -> None:
         """On a worker's thread."""
         event = None if self._stopping else self._call(scheduled.eventId, scheduled.taskScheduled)
-        self._messages.put(partial(self._activity_ended, live, event))
+        job.thread = None
+        self._messages.put(partial(self._activity_ended, live, event, job))
 
     def _call(self, number: int, task: pb.TaskScheduledEvent) -> pb.HistoryEvent:
         if task.name not in self._activities:
@@ -282,8 +284,9 @@ class Dispatcher:
             )
         return events.task_completed(number, text)
 
-    def _activity_ended(self, live: _Live, event: pb.HistoryEvent | None) -> None:
+    def _activity_ended(self, live: _Live, event: pb.HistoryEvent | None, job: Job) -> None:
         self._unfinished_activities -= 1
+        self._workers.note_end(job)
         if event is not None:
             self._deliver(live, event)
 

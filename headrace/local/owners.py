@@ -1,5 +1,6 @@
 """Tells live hosts from dead ones by a file lock, which the system releases however a process ends."""
 
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from filelock import FileLock, Timeout
 from headrace.runs.executing import Processes
 
 _LONG_AGO = 3600
+_looking = threading.Lock()
 
 
 class Owners:
@@ -17,7 +19,7 @@ class Owners:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self.me = uuid4().hex
-        self._mine = self._lock(self.me)
+        self._mine = _lock(folder, self.me)
         self._mine.acquire()
         self._clear_away_old_locks()
 
@@ -28,31 +30,40 @@ class Owners:
                 if time.time() - path.stat().st_mtime > _LONG_AGO:
                     self.is_dead(path.stem)
 
-    def _lock(self, owner: str) -> FileLock:
-        return FileLock(self._folder / f"{owner}.lock", thread_local=False)
-
     def is_dead(self, owner: str) -> bool:
-        if owner == self.me:
-            return False
-        lock = self._lock(owner)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            return False
-        _drop(lock)
-        return True
+        return owner != self.me and _is_dead(self._folder, owner)
 
     def as_processes(self) -> Processes:
-        """With the folder in each name, since projects that share a state store do not share their locks."""
-
-        def is_alive(process: str) -> bool | None:
-            lock = Path(process)
-            return not self.is_dead(lock.name) if lock.parent == self._folder else None
-
-        return Processes(str(self._folder / self.me), is_alive)
+        return processes_in(self._folder)._replace(mine=str(self._folder / self.me))
 
     def leave(self) -> None:
         _drop(self._mine)
+
+
+def processes_in(folder: Path) -> Processes:
+    """Each is named by its lock's path, since projects that share a state store do not share their locks."""
+
+    def is_alive(process: str) -> bool | None:
+        lock = Path(process)
+        return not _is_dead(folder, lock.name) if lock.parent == folder else None
+
+    return Processes(is_alive=is_alive)
+
+
+def _lock(folder: Path, owner: str) -> FileLock:
+    return FileLock(folder / f"{owner}.lock", thread_local=False)
+
+
+def _is_dead(folder: Path, owner: str) -> bool:
+    lock = _lock(folder, owner)
+    try:
+        # Two that look at once would each take the other for the owner.
+        with _looking:
+            lock.acquire(blocking=False)
+            _drop(lock)
+    except Timeout:
+        return False
+    return True
 
 
 def _drop(lock: FileLock) -> None:

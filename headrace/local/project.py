@@ -9,6 +9,8 @@ from pathlib import Path
 from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.values import from_json
 from headrace.errors import Fail
+from headrace.local.owners import processes_in
+from headrace.runs import executing
 
 SETTINGS_FILE = "local.settings.json"
 
@@ -62,7 +64,9 @@ def project_settings(project: Path, overrides: Mapping[str, str] | None = None) 
     before = {name: os.environ.get(name) for name in chosen}
     os.environ.update(chosen)
     try:
-        yield
+        # Also for a command that only reads, so that it shows no step of a dead process as stopping.
+        with executing.knowing(processes_in(project / ".headrace" / "hosts")):
+            yield
     finally:
         for name, value in before.items():
             if value is None:

@@ -1,31 +1,132 @@
-"""The threads that run activity functions."""
+"""The threads that run activity functions.
+
+Python cannot end a thread, so a step that hangs keeps its own. Others are started in its place.
+"""
 
 import queue
 import threading
+import time
+from collections import Counter, deque
 from collections.abc import Callable
+from concurrent.futures import thread as pool_threads
+from dataclasses import dataclass
+
+from headrace.engine import watch
 
 MOST_THREADS = 64
 """One local host stands in for an app that has scaled out, so host.json's limit does not apply."""
+_STALLED_AFTER = 1
+_ADDED_AT_A_STALL = 16
+_MOST_ADDED = 1024
+_IDLE_SHARE = 0.5
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    root: str
+    """The run that it belongs to, with that run's shards and children."""
+    work: Callable[["Job"], None]
+    thread: int | None = None
+    is_given_up: bool = False
 
 
 class Workers:
-    """Unlike a ThreadPoolExecutor's, these threads do not keep the process alive after Ctrl-C."""
+    """Unlike a ThreadPoolExecutor's, these threads do not keep the process alive after Ctrl-C.
+
+    Only the dispatcher's thread calls its methods. Jobs that have been given up count towards no limit.
+    """
 
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._threads = 0
+        self._ready: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._released: set[Job] = set()
+        """Running, or ready for the next free thread."""
+        self._places: Counter[str] = Counter()
+        self._held: dict[str, deque[Job]] = {}
+        """A run's jobs beyond MOST_THREADS, so that threads added for other runs do not go to it."""
+        self._threads = self._given_up = self._added = 0
+        self._progress = (time.monotonic(), time.process_time())
+        self._has_progressed = False
 
-    def submit(self, job: Callable[[], None], unfinished: int) -> None:
-        """`unfinished` counts the jobs that are waiting or running, this one included."""
-        self._jobs.put(job)
-        if self._threads < min(unfinished, MOST_THREADS):
+    def submit(self, job: Job) -> None:
+        if self._places[job.root] >= MOST_THREADS:
+            self._held.setdefault(job.root, deque()).append(job)
+            return
+        self._places[job.root] += 1
+        self._released.add(job)
+        self._ready.put(job)
+        self._start_threads()
+
+    def note_end(self, job: Job) -> None:
+        self._has_progressed = True
+        self._released.remove(job)
+        if job.is_given_up:
+            self._given_up -= 1
+        else:
+            self._free_place(job.root)
+        self._added = max(min(self._added, len(self._released) - self._given_up - MOST_THREADS), 0)
+        if self._threads > self._limit:
+            self._threads -= 1
+            self._ready.put(None)
+
+    def tend(self) -> None:
+        """Call it several times a second."""
+        if threads := watch.given_up_threads():
+            for job in [job for job in self._released if job.thread in threads and not job.is_given_up]:
+                job.is_given_up = True
+                self._given_up += 1
+                self._free_place(job.root)
+        self._relieve_stall()
+        self._start_threads()
+
+    def _relieve_stall(self) -> None:
+        """Steps with no timeout can hang too. Busy ones are told by the processor time that they take."""
+        now, used = time.monotonic(), time.process_time()
+        since, used_before = self._progress
+        if not self._has_progressed and len(self._released) > self._limit:
+            if now - since < _STALLED_AFTER:
+                return
+            if used - used_before < _IDLE_SHARE * (now - since):
+                self._added = min(self._added + _ADDED_AT_A_STALL, _MOST_ADDED)
+        self._progress, self._has_progressed = (now, used), False
+
+    @property
+    def _limit(self) -> int:
+        return MOST_THREADS + self._given_up + self._added
+
+    def _free_place(self, root: str) -> None:
+        self._places[root] -= 1
+        if held := self._held.get(root):
+            self.submit(held.popleft())
+        elif not self._places[root]:
+            del self._places[root]
+            self._held.pop(root, None)
+
+    def _start_threads(self) -> None:
+        while self._threads < min(len(self._released), self._limit):
+            try:
+                threading.Thread(target=self._work, name="headrace-activity", daemon=True).start()
+            except RuntimeError:  # The system has no more. `tend` tries again.
+                return
             self._threads += 1
-            threading.Thread(target=self._work, name="headrace-activity", daemon=True).start()
 
     def _work(self) -> None:
-        while (job := self._jobs.get()) is not None:
-            job()
+        while (job := self._ready.get()) is not None:
+            job.thread = threading.get_ident()
+            job.work(job)
 
     def close(self) -> None:
         for _ in range(self._threads):
-            self._jobs.put(None)
+            self._ready.put(None)
+        if self._released:
+            _let_process_exit()
+
+
+def _let_process_exit() -> None:
+    """At exit Python waits for the threads of every ThreadPoolExecutor, also for those of a hung step.
+
+    It has no public way to be told not to. A thread that a step has started is a daemon, as the step's is.
+    """
+    awaited = getattr(pool_threads, "_threads_queues", {})
+    for thread in list(awaited):
+        if thread.daemon:
+            awaited.pop(thread, None)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal, cast
 
 import requests
@@ -18,24 +18,36 @@ from requests.adapters import HTTPAdapter
 
 from headrace.datasets.connection import Resolved
 from headrace.errors import Fail, Transient
+from headrace.http.stoppable import StoppableAdapter
 from headrace.stores.connections import require_reachable
 
 _POOL_SIZE = 64
 _TRANSIENT = {408, 429, 500, 502, 503, 504}
 
 
-def storage_client[C](kind: type[C], resolved: Resolved, service: Literal["blob", "table"]) -> C:
-    """A service client, shared between calls so that they share its open connections."""
-    client = _client(cast(Any, kind), resolved, service)
+def storage_client[C](
+    kind: type[C], resolved: Resolved, service: Literal["blob", "table"], *, stoppable: bool = False
+) -> C:
+    """A service client, shared between calls so that they share its open connections.
+
+    A `stoppable` one, for a step's own data, sends nothing once the running step is to stop.
+    """
+    client = _client(cast(Any, kind), resolved, service, stoppable)
     require_reachable(client.url, resolved.name)
     return cast(C, client)
 
 
+def _is_commit(method: str, target: str) -> bool:
+    """Whatever is not a read. Only a staged block is not, which nobody sees before its list is committed."""
+    return method not in ("GET", "HEAD") and "comp=block" not in target.partition("?")[2].split("&")
+
+
 @lru_cache(maxsize=32)
-def _client(kind: Any, resolved: Resolved, service: str) -> Any:
+def _client(kind: Any, resolved: Resolved, service: str, stoppable: bool) -> Any:
     session = requests.Session()
     for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(pool_maxsize=_POOL_SIZE))
+        adapter = partial(StoppableAdapter, _is_commit) if stoppable else HTTPAdapter
+        session.mount(scheme, adapter(pool_maxsize=_POOL_SIZE))
     # The SDK's own retries wait for minutes. The step's retries are durable and can be seen.
     options: dict[str, Any] = {"retry_total": 2, "retry_connect": 1}
     options |= (

@@ -17,9 +17,10 @@ from azure.core.exceptions import HttpResponseError, ResourceExistsError, Resour
 from azure.storage.blob import BlobClient, BlobPrefix, BlobServiceClient, generate_blob_sas
 
 from headrace.datasets.connection import Resolved
+from headrace.engine.context import in_this_step
 from headrace.errors import Fail
 from headrace.stores.azure import storage_client, storage_errors
-from headrace.stores.blob_streams import Download, Upload, block_id, pinned
+from headrace.stores.blob_streams import Download, Upload, block_id, fetch, pinned
 from headrace.stores.files import Changed, Entry, FileStore, each, join, watched
 
 LARGEST_SYNC_COPY = 256 << 20
@@ -33,7 +34,8 @@ class BlobStore(FileStore):
 
     def __init__(self, resolved: Resolved) -> None:
         self._resolved = resolved
-        self._service = storage_client(BlobServiceClient, resolved, "blob")
+        self._service = storage_client(BlobServiceClient, resolved, "blob", stoppable=True)
+        self._fetch = in_this_step(fetch)  # A reader may open a file on a thread of its own.
         self._url = urlsplit(self._service.url)
         self._domain = self._url.netloc.lower().rpartition(".blob.")[2]
         self._copies_on_server = True
@@ -114,12 +116,12 @@ class BlobStore(FileStore):
 
     @contextmanager
     def open(self, file: Entry) -> Iterator[IO[bytes]]:
-        with io.BufferedReader(Download(self._blob(file.path), file)) as stream:
+        with io.BufferedReader(Download(partial(self._fetch, self._blob(file.path), file), file)) as stream:
             yield stream
 
     @contextmanager
     def _create(self, path: str) -> Iterator[IO[bytes]]:
-        with Upload(path, partial(self._write_to, path)) as upload:
+        with Upload(path, in_this_step(partial(self._write_to, path))) as upload:
             yield cast(IO[bytes], upload)
             upload.commit()
 

@@ -37,11 +37,22 @@ def pinned(file: Entry) -> Iterator[None]:
             raise
 
 
+def fetch(blob: BlobClient, file: Entry, offset: int, size: int) -> bytes:
+    with pinned(file):
+        return blob.download_blob(
+            offset,
+            min(size, file.size - offset),
+            etag=file.version,
+            match_condition=MatchConditions.IfNotModified,
+            decompress=False,  # Or a blob whose Content-Encoding is gzip would not arrive as stored.
+        ).readall()
+
+
 class Download(io.RawIOBase):
     """Fetches ahead while it is read in order, and only what is asked for when it is not."""
 
-    def __init__(self, blob: BlobClient, file: Entry) -> None:
-        self._blob = blob
+    def __init__(self, fetch: Callable[[int, int], bytes], file: Entry) -> None:
+        self._fetch = fetch
         self._file = file
         self._position = 0
         self._held_at, self._held = 0, b""
@@ -89,16 +100,6 @@ class Download(io.RawIOBase):
                 self._coming.pop().cancel()
             self._held = self._fetch(self._position, min(wanted, BLOCK_SIZE))
         self._held_at = self._position
-
-    def _fetch(self, offset: int, size: int) -> bytes:
-        with pinned(self._file):
-            return self._blob.download_blob(
-                offset,
-                min(size, self._file.size - offset),
-                etag=self._file.version,
-                match_condition=MatchConditions.IfNotModified,
-                decompress=False,  # Or a blob whose Content-Encoding is gzip would not arrive as stored.
-            ).readall()
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import copy_context
 from datetime import datetime
 from typing import IO, NamedTuple
 
 from headrace.datasets.connection import Connection
+from headrace.engine.context import in_this_step
 from headrace.errors import Fail, Transient
 from headrace.formats.base import BUFFER_SIZE
 from headrace.stores.connections import local_folder, resolve
@@ -142,6 +142,5 @@ def each[T, R](function: Callable[[T], R], items: Sequence[T], threads: int) -> 
     """The function's results in order. At the first error, whatever has not begun is dropped."""
     if threads == 1 or len(items) < 2:
         return list(map(function, items))
-    context = copy_context()
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda item: context.copy().run(function, item), items))
+        return list(pool.map(in_this_step(function), items))

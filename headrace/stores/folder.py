@@ -2,12 +2,13 @@
 
 import errno
 import hashlib
+import io
 import os
 import stat
 import sys
 import time
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -16,7 +17,8 @@ from typing import IO
 from uuid import uuid4
 
 from headrace.engine import deliveries
-from headrace.engine.context import current_step
+from headrace.engine.context import current_step, current_stop
+from headrace.engine.stop import Stop
 from headrace.errors import Fail, Transient
 from headrace.formats.base import BUFFER_SIZE
 from headrace.stores.files import Changed, Entry, FileStore, join
@@ -32,9 +34,11 @@ class FolderStore(FileStore):
 
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
+        self._stop = current_stop()
 
     def _locate(self, path: str) -> Path:
         """Where the path is, after checking that no link or drive letter takes it elsewhere."""
+        self._stop.check()
         location = self._root / path
         if not location.resolve().is_relative_to(self._root):
             raise Fail(f"The path {path} leads outside the connection's folder.", "InvalidPath")
@@ -71,6 +75,7 @@ class FolderStore(FileStore):
                 (item for item in scan if item.name.startswith(prefix)), key=lambda item: item.name
             )
         for item in items:
+            self._stop.check()
             path = join(folder, item.name)
             if item.name.endswith(_PARTIAL) or path.startswith(_OWN_FILES):
                 continue
@@ -83,11 +88,14 @@ class FolderStore(FileStore):
                 if entry := _entry(path, Path(item).stat()):
                     yield entry
 
+    def _open(self, path: str) -> io.BufferedReader:
+        return io.BufferedReader(_File(self._locate(path), "rb", self._stop))
+
     @contextmanager
     def open(self, file: Entry) -> Iterator[IO[bytes]]:
         with _disk_errors(file.path):
             try:
-                stream = self._locate(file.path).open("rb")
+                stream = self._open(file.path)
             except FileNotFoundError:
                 raise Changed(file.path) from None
         with stream:
@@ -106,12 +114,13 @@ class FolderStore(FileStore):
         with _disk_errors(path):
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with partial.open("xb", buffering=BUFFER_SIZE) as out:
+                with io.BufferedWriter(_File(partial, "xb", self._stop), BUFFER_SIZE) as out:
                     yield out
                     out.flush()
                     os.fsync(out.fileno())
                 with suppress(FileNotFoundError):
                     partial.chmod(stat.S_IMODE(target.stat().st_mode))
+                self._stop.before_commit()
                 partial.replace(target)
             except BaseException:
                 partial.unlink(missing_ok=True)
@@ -122,12 +131,14 @@ class FolderStore(FileStore):
     def delete(self, file: Entry) -> None:
         location = self._locate(file.path)
         with _disk_errors(file.path), suppress(FileNotFoundError):
+            self._stop.before_commit()
             _require_same(file, location.stat())
             location.unlink()
 
     def remove_empty_folders(self, folder: str) -> None:
         for location, _, _ in self._locate(folder).walk(top_down=False):
             if self._root not in (location, location.parent):
+                self._stop.before_commit()
                 with suppress(OSError):
                     location.rmdir()
 
@@ -135,10 +146,26 @@ class FolderStore(FileStore):
         born = getattr(self._locate(entry.path).stat(), "st_birthtime", None)
         digest = None
         if with_md5 and not entry.is_folder:
-            with self._locate(entry.path).open("rb") as stream:
+            with self._open(entry.path) as stream:
                 md5 = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False))
             digest = b64encode(md5.digest()).decode()
         return (datetime.fromtimestamp(born, UTC) if born else None), digest
+
+
+class _File(io.FileIO):
+    """Ends a long read or write when the step is to stop."""
+
+    def __init__(self, path: Path, mode: str, stop: Stop) -> None:
+        super().__init__(os.fspath(path), mode)
+        self._stop = stop
+
+    def readinto(self, buffer: Buffer, /) -> int:
+        self._stop.check()
+        return super().readinto(buffer)
+
+    def write(self, data: Buffer, /) -> int:
+        self._stop.check()
+        return super().write(data)
 
 
 def _new_partial(folder: Path) -> Path:

@@ -2,7 +2,6 @@
 
 import io
 import re
-import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import cached_property
@@ -195,7 +194,7 @@ class _Pages(Reader):
         pager, pauses = self._pager, iter(PAUSES)
         pause = pager.paging.interval if pager.paging else 0
         while True:
-            time.sleep(pause)
+            current_step().stop.sleep(pause)
             deadline = current_step().deadline
             if deadline and clock.now() > deadline:
                 raise Fail(f"The step's time ran out before page {pager.number} of {self.name}.", "Timeout")

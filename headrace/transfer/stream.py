@@ -8,6 +8,7 @@ from itertools import chain
 
 import pyarrow as pa
 
+from headrace.engine.context import current_stop
 from headrace.errors import Fail, did_you_mean
 from headrace.formats.headers import positional_names
 from headrace.formats.records import to_records
@@ -42,6 +43,7 @@ class RowStream:
         self._bad_rows = bad_rows
         self._tally = tally
         self._is_unchanged = False
+        self._stop = current_stop()
 
     @classmethod
     def of(cls, source: Reader | pa.Table, bad_rows: BadRows | None = None) -> "RowStream":
@@ -67,6 +69,7 @@ class RowStream:
     def chunks(self) -> Iterator[Chunk]:
         with closing(self._chunks):
             for chunk in chain([self._first], self._chunks):
+                self._stop.check()
                 self._current = chunk
                 yield chunk
         # Saved before the sink commits, because a repeat after the commit reads nothing.

@@ -17,6 +17,7 @@ from headrace.errors import Fail
 from headrace.redaction import redact
 from headrace.runs import control
 from headrace.runs.records import UNFINISHED
+from headrace.runs.stopping import still_running
 from headrace.triggers.declarations import Declaration
 from headrace.triggers.rules import invalid
 from headrace.triggers.stored import FORMAT, Stored, Versioned
@@ -125,9 +126,9 @@ def in_utc(moment: datetime, what: str) -> datetime:
 
 
 def is_going(client: Client, run_id: str) -> bool:
-    """Whether the run is queued or running. One that was terminated or purged is not."""
+    """Whether the run is queued or running, or has a step that is still stopping. A purged one is not."""
     try:
-        return control.current_run(client, run_id).summary.status in UNFINISHED
+        return control.current_run(client, run_id).summary.status in UNFINISHED or bool(still_running(run_id))
     except Fail as error:
         if error.code != "RunNotFound":
             raise

@@ -14,6 +14,7 @@ from headrace.triggers.gates import Gate, ticket_of
 
 _FIRST_PAUSE = 300
 _LONGEST_PAUSE = 86_400
+_SHORTEST_LOOK = 0.5
 
 
 def pipeline_gate(pipeline: str, limit: int) -> Gate:
@@ -36,13 +37,18 @@ class _Cap(RunHook):
     async def before(self, run: Run, spec: RunSpec) -> None:
         caller = spec.parent if spec.waited_for else None
         for gate in _gates(spec, run.trigger):
-            pause = _FIRST_PAUSE
-            while not await _enter_gate(gate, run.id, spec.created, caller):
-                if pause == _FIRST_PAUSE:
+            pause, looked_for = _FIRST_PAUSE, 0.0
+            while not (admitted := await _enter_gate(gate, run.id, spec.created, caller)):
+                if pause == _FIRST_PAUSE and not looked_for:
                     run.log("%s is queued: at most %d may run at once", spec.pipeline, gate.limit)
-                if await wait_for_event(gate.event, pause):
+                if admitted is None:
+                    # Slowing down with time keeps the history short, and is at most a tenth late.
+                    wait = max(_SHORTEST_LOOK, looked_for / 10)
+                    looked_for += wait
+                else:  # Asking again only makes good a lost event.
+                    wait, pause = pause, min(2 * pause, _LONGEST_PAUSE)
+                if await wait_for_event(gate.event, wait):
                     break
-                pause = min(2 * pause, _LONGEST_PAUSE)  # Asking again only makes good a lost event.
 
     async def ended(self, run: Run, spec: RunSpec) -> None:
         if gates := _gates(spec, run.trigger):
@@ -50,12 +56,13 @@ class _Cap(RunHook):
 
 
 @internal_activity
-def _enter_gate(gate: Gate, run_id: str, created: float, caller: str | None) -> bool:
+def _enter_gate(gate: Gate, run_id: str, created: float, caller: str | None) -> bool | None:
+    """Whether the run has a place. None if it may have one soon, and no event will say so."""
     ticket = ticket_of(run_id, created)
     admitted = gate.enter(durable_client(), ticket, created, _capped_callers(caller))
     if (run := records.load_run(run_id)) and run.summary.end is not None:
         gate.leave(durable_client(), ticket)  # It was cancelled meanwhile, and may have left already.
-    return admitted
+    return None if not admitted and gate.waits_for_steps(ticket) else admitted
 
 
 @internal_activity

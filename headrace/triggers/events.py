@@ -7,13 +7,17 @@ from headrace.engine.instance import current_instance
 from headrace.engine.steps import TIMED_OUT, within
 from headrace.errors import Fail
 
+_LOOK = "look"
 _NOBODY_THERE = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION)
 
 
-def wake(client: Client, instance_id: str, event: str) -> bool:
-    """False if the orchestration has ended or does not exist."""
+def wake(client: Client, instance_id: str, event: str, *, is_certain: bool = True) -> bool:
+    """False if the orchestration has ended or does not exist.
+
+    Without `is_certain`, it is only asked to look whether what it waits for has come.
+    """
     try:
-        client.raise_orchestration_event(instance_id, event)
+        client.raise_orchestration_event(instance_id, event, **({} if is_certain else {"data": _LOOK}))
     except grpc.RpcError as error:
         if error.code() not in _NOBODY_THERE:
             raise
@@ -22,16 +26,19 @@ def wake(client: Client, instance_id: str, event: str) -> bool:
 
 
 async def wait_for_event(event: str, seconds: float) -> bool:
-    """In pipeline code: whether the event came in that time. One that came before the wait counts."""
+    """In pipeline code: whether the event came in that time. One that came before the wait counts.
+
+    An event that only asks for a look ends the wait as the time would.
+    """
     instance = current_instance()
 
-    async def arrival() -> None:
-        await instance.scheduler.wait_or_cancel(instance.context.wait_for_external_event(event))
+    async def arrival() -> bool:
+        data = await instance.scheduler.wait_or_cancel(instance.context.wait_for_external_event(event))
+        return bool(data != _LOOK)
 
     try:
-        await within(instance, seconds, arrival(), event)
+        return await within(instance, seconds, arrival(), event)
     except Fail as error:
         if error.code != TIMED_OUT:
             raise
         return False
-    return True

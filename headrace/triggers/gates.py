@@ -4,6 +4,9 @@ A gate is one record of the runs that hold its places, changed only by compare-a
 for each run that waits, in the order of their creation. Whoever comes by fills the free places and
 wakes those runs, so there is no coordinator to lose. A holder that ended without leaving, because it
 was terminated or its replay broke, is found by asking Durable.
+
+A run that ends while one of its steps is still stopping keeps its place. Nothing announces that step's
+end, so the first run in the queue is asked to keep looking.
 """
 
 from collections.abc import Collection
@@ -15,6 +18,7 @@ import msgspec
 from headrace import clock
 from headrace.engine.client import Client
 from headrace.runs.records import encode
+from headrace.runs.stopping import still_running
 from headrace.state import LAST, Entry, state
 from headrace.triggers.attached import is_going
 from headrace.triggers.events import wake
@@ -34,6 +38,8 @@ class _Places(Versioned, kw_only=True):
     holders: list[str] = []  # noqa: RUF012 - msgspec gives each record its own.
     departures: int = 0
     """Changes the record, so that whoever was about to admit the departed run has to look again."""
+    stopping: list[str] = []  # noqa: RUF012
+    """The holders that have ended, and stay only until their steps have."""
 
 
 class _Nested(Versioned, kw_only=True):
@@ -88,11 +94,23 @@ class Gate:
         if self._stored.read():
             self._release([_run_of(ticket)])
             self.admit(client, 0)
+            self._ask_to_look(client)
+
+    def waits_for_steps(self, ticket: str) -> bool:
+        """Whether this is the run that has to look when a holder's steps have stopped."""
+        places = self._stored.read()
+        return bool(places and places.stopping) and self._first_tickets(1) == [ticket]
+
+    def _ask_to_look(self, client: Client) -> None:
+        for ticket in self._first_tickets(1) if (places := self._stored.read()) and places.stopping else ():
+            wake(client, _run_of(ticket), self.event, is_certain=False)
 
     def admit(self, client: Client, as_of: float, present: str | None = None) -> list[str]:
         """Fill the free places and give the holders. `as_of` is when this gate's limit was declared."""
         if (places := self._stored.read()) is None:
             return []
+        if stopped := [run_id for run_id in places.stopping if not still_running(run_id)]:
+            self._release(stopped)
         self._release_dead(client, places)
         while True:
             tickets, holders = self._stored.change(lambda places: self._fill(places, as_of))
@@ -100,6 +118,8 @@ class Gate:
             dead = [run for run in admitted if not (wake(client, run, self.event) or is_going(client, run))]
             self._drop(tickets)  # Only now, so that the next caller repeats a wake that a crash cut off.
             if not dead:
+                if tickets and places.stopping:  # The run that was looking may have got in.
+                    self._ask_to_look(client)
                 return holders
             self._release(dead)
 
@@ -142,8 +162,13 @@ class Gate:
                 self._release(dead)
 
     def _release(self, run_ids: Collection[str]) -> None:
+        """Free the places of runs that have ended, or keep them for the steps that are still stopping."""
+        gone = {run_id for run_id in run_ids if not still_running(run_id)}
+
         def release(places: _Places) -> None:
-            places.holders = [run_id for run_id in places.holders if run_id not in run_ids]
+            places.holders = [run_id for run_id in places.holders if run_id not in gone]
+            ended = {*places.stopping, *run_ids}
+            places.stopping = [run_id for run_id in places.holders if run_id in ended]
             places.departures += 1
 
         self._stored.change(release)

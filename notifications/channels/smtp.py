@@ -3,14 +3,17 @@
 import smtplib
 import ssl
 import threading
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import EmailMessage
 from functools import cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from headrace.engine.context import current_stop
 from headrace.errors import Fail, Transient, did_you_mean
 from headrace.http.request import is_loopback, refuse_if_offline
+from headrace.http.stoppable import cutting
 from headrace.redaction import keep_secret
 from notifications.channels.mail import compose
 from notifications.connections import Connection
@@ -39,7 +42,7 @@ def send(message: Message, connection: Connection) -> bool:
     server = parse(connection)
     refuse_if_offline(server.host)
     mail, shortened = compose(message, server.sender)
-    with _connections(server.host):
+    with _turn_at(server.host):
         try:
             refused = _submit(server, mail)
         except OSError as error:
@@ -92,7 +95,19 @@ def parse(connection: Connection) -> Server:
 
 def _submit(server: Server, mail: EmailMessage) -> dict[str, tuple[int, bytes]]:
     # Left to itself, smtplib looks its own name up in DNS, which can take many seconds.
-    own_name = mail["From"].addresses[0].domain
+    own_name, stop = mail["From"].addresses[0].domain, current_stop()
+    with closing(stop.abandoning(lambda: _sign_in(server, own_name), smtplib.SMTP.close)) as client:
+        assert client.sock is not None
+        stop.before_commit()
+        with cutting(stop, client.sock):
+            refused = client.send_message(mail)
+        # The mail is accepted; failing now would have it sent twice.
+        with suppress(OSError, Fail), cutting(stop, client.sock):
+            client.quit()
+    return refused
+
+
+def _sign_in(server: Server, own_name: str) -> smtplib.SMTP:
     client: smtplib.SMTP
     if server.tls == "implicit":
         client = smtplib.SMTP_SSL(
@@ -100,7 +115,8 @@ def _submit(server: Server, mail: EmailMessage) -> dict[str, tuple[int, bytes]]:
         )
     else:
         client = smtplib.SMTP(server.host, server.port, own_name, timeout=_TIMEOUT)
-    with closing(client):
+    with ExitStack() as on_failure:
+        on_failure.callback(client.close)
         if server.tls == "starttls":
             client.ehlo_or_helo_if_needed()
             if not client.has_extn("starttls"):
@@ -112,10 +128,18 @@ def _submit(server: Server, mail: EmailMessage) -> dict[str, tuple[int, bytes]]:
             client.starttls(context=_trust(server.ca))
         if server.user:
             client.login(server.user, server.password)
-        refused = client.send_message(mail)
-        with suppress(OSError):  # The mail is accepted; failing now would have it sent twice.
-            client.quit()
-    return refused
+        on_failure.pop_all()
+    return client
+
+
+@contextmanager
+def _turn_at(host: str) -> Iterator[None]:
+    while not _connections(host).acquire(timeout=0.1):
+        current_stop().check()
+    try:
+        yield
+    finally:
+        _connections(host).release()
 
 
 @cache

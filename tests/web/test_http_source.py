@@ -16,7 +16,7 @@ from headrace.engine.context import running_as
 from headrace.http import pager
 from headrace.http.auth import Bearer
 from headrace.http.paging import Cursor, NextLink, Offset, PageNumber
-from headrace.stores import http, reader
+from headrace.stores import reader
 from tests.support.receiver import Reply
 
 pytestmark = pytest.mark.usefixtures("step")
@@ -246,7 +246,7 @@ def test_a_change_feed_ends_when_its_token_stands_still(receiver):
 
 def test_a_throttled_page_is_asked_for_again_without_starting_over(receiver, monkeypatch):
     pauses = []
-    monkeypatch.setattr(http.time, "sleep", pauses.append)
+    monkeypatch.setattr("headrace.engine.stop.Stop.sleep", lambda _, seconds: pauses.append(seconds))
     faults = {2: Reply(429, b"", {"Retry-After": "30"}), 3: Reply(503)}
     receiver.answer = lambda sent: faults.get(len(receiver.requests)) or by_link_header(sent)
     assert rows(Http(receiver.url, pages=NextLink(interval=0.5))) == ROWS

@@ -8,10 +8,12 @@ import sqlalchemy as sa
 
 from headrace import identity, settings
 from headrace.datasets.connection import Connection
+from headrace.engine.context import current_stop
 from headrace.errors import Fail
 from headrace.redaction import keep_secret
 from headrace.stores.connections import require_reachable, resolve
 from headrace.stores.sql.database import Database
+from headrace.stores.sqlite_waiting import WaitingConnection
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
@@ -102,7 +104,10 @@ def _of_dialect(
     if login:
         from headrace.stores.sql.sqlserver import SqlServer
 
-        return SqlServer(name, engine(creator=login.connect, paramstyle="qmark"))
+        def connect() -> Any:
+            return current_stop().abandoning(login.connect, lambda raw: raw.close())
+
+        return SqlServer(name, engine(creator=connect, paramstyle="qmark"))
     if url.drivername == "postgresql+psycopg":
         from headrace.stores.sql.postgres import Postgres
 
@@ -114,7 +119,8 @@ def _of_dialect(
     if url.get_backend_name() == "sqlite":
         from headrace.stores.sql.sqlite import Sqlite
 
-        return Sqlite(name, engine(connect_args={"isolation_level": None, "check_same_thread": False}))
+        options = {"isolation_level": None, "check_same_thread": False, "factory": WaitingConnection}
+        return Sqlite(name, engine(connect_args=options))
     if url.get_backend_name() == "mssql":
         from headrace.stores.sql.sqlserver import SqlServer
 

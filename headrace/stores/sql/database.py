@@ -20,6 +20,7 @@ from headrace.formats.json import ENCODER
 from headrace.formats.records import chunks_of, settle
 from headrace.stores.base import Record
 from headrace.stores.sql.results import names_in, records_in
+from headrace.stores.sql.sessions import session_of, watch_sessions
 from headrace.stores.sql.syntax import BACKTICKED, QUOTED, STRING, Name, Syntax
 from headrace.stores.sql.tables import Column, Target, field_for, type_for
 
@@ -66,6 +67,7 @@ class Database:
         self.engine = engine
         self.dialect = engine.dialect
         self.driver: Any = engine.dialect.loaded_dbapi
+        watch_sessions(engine, self.interrupt)
 
     # Connections and errors
 
@@ -104,6 +106,12 @@ class Database:
     def autocommit(self, connection: sa.Connection) -> None:
         connection.execution_options(isolation_level="AUTOCOMMIT")
         self.begin(connection, writes=False)
+        session_of(connection).autocommits = True
+
+    def interrupt(self, raw: Any, cursor: Any) -> None:
+        """Cancel the running statement from another thread. The DB-API leaves that to each driver."""
+        if cancel := getattr(cursor, "cancel", None) or getattr(raw, "cancel", None):
+            cancel()
 
     @contextmanager
     def savepoint(self, connection: sa.Connection) -> Iterator[None]:
@@ -157,6 +165,7 @@ class Database:
     def run(self, connection: sa.Connection, statement: Bound) -> Generator[Any]:
         """Execute it, yielding the cursor for each result set and a number for each count of changed rows."""
         with closing(connection.connection.cursor()) as cursor:
+            session_of(connection).before_statement(cursor)
             cursor.execute(statement.text, statement.values)
             while True:
                 yield cursor if cursor.description else max(cursor.rowcount, 0)

@@ -66,6 +66,7 @@ class Ledger:
                     return result if (first := self.recorded()) is None else cast(R, first)
                 self._create()
             self._record(result)
+            self.step.stop.before_commit()
             self.connection.commit()
         except Exception:
             # A commit that failed can leave its transaction open, with our own record in it.
@@ -126,8 +127,8 @@ class Ledger:
 
     def _prune(self) -> None:
         """One step in 256 clears out old rows. Failing to is no reason to fail a step that has committed."""
-        if self.step.key.endswith("00") and not self.is_off:
-            with suppress(sa.exc.SQLAlchemyError):
+        if self.step.key.endswith("00") and not (self.is_off or self.step.stop.reason):
+            with suppress(sa.exc.SQLAlchemyError, Fail):
                 self.connection.execute(
                     self.table.delete().where(self.table.c.finished_at < _now() - KEPT_FOR)
                 )

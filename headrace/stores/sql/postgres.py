@@ -16,6 +16,7 @@ from psycopg.types.json import set_json_loads
 from sqlalchemy.dialects import postgresql
 
 from headrace import identity
+from headrace.engine.context import current_stop
 from headrace.errors import Fail, did_you_mean
 from headrace.formats.json import ENCODER, loads
 from headrace.stores.base import Record
@@ -62,7 +63,7 @@ class Postgres(Database):
             if credential:
                 options = {"sslmode": "require", **options}
                 options["password"] = identity.access_token(credential, _ENTRA_RESOURCE)
-            raw = psycopg.connect(**options)
+            raw = current_stop().abandoning(lambda: psycopg.connect(**options), psycopg.Connection.close)
             set_json_loads(loads, raw)
             return raw
 
@@ -89,6 +90,9 @@ class Postgres(Database):
             connection.exec_driver_sql(
                 f"SET {scope} statement_timeout = {min(max(int(left * 1000), 1), 2**31 - 1)}"
             )
+
+    def interrupt(self, raw: Any, cursor: Any) -> None:
+        raw.cancel_safe(timeout=5)
 
     def begin_reading(self, connection: sa.Connection) -> None:
         self.begin(connection, writes=False)

@@ -24,10 +24,11 @@ from headrace.errors import Fail
 from headrace.stores.sql import sqlite_types
 from headrace.stores.sql.database import ROW_NUMBER, Bound, Database, Stage, seconds_left
 from headrace.stores.sql.results import column_names
+from headrace.stores.sql.sessions import session_of
 from headrace.stores.sql.syntax import BACKTICKED, BRACKETED, QUOTED, STRING, Name, Syntax
 from headrace.stores.sql.tables import Column, Target
+from headrace.stores.sqlite_waiting import WaitingConnection
 
-_LONGEST_WAIT = 600.0
 _SCRATCH = Name("headrace_scratch", "headrace_stage")
 _FOR_SCRATCH = ("page_size = 65536", "journal_mode = OFF", "synchronous = OFF")
 _CELLS_IN_A_BATCH = 250_000
@@ -66,6 +67,10 @@ class Sqlite(Database):
 
     def autocommit(self, connection: sa.Connection) -> None:
         """The driver is set up to leave transactions to `begin`."""
+        session_of(connection).autocommits = True
+
+    def interrupt(self, raw: Any, cursor: Any) -> None:
+        """The connection watches its step by itself."""
 
     def split(self, script: str) -> list[str]:
         statements, pending = [], ""
@@ -112,6 +117,7 @@ class Sqlite(Database):
 
     def run(self, connection: sa.Connection, statement: Bound) -> Generator[Any]:
         raw = _raw(connection)
+        session_of(connection).before_statement()
         before = raw.total_changes
         with closing(raw.execute(statement.text, statement.values)) as cursor:
             if cursor.description:
@@ -142,7 +148,8 @@ class Sqlite(Database):
     def _set_aside(self, raw: sqlite3.Connection, query: Bound) -> tuple[list[str], list[pa.DataType] | None]:
         """The result's names, and its types if every column has one."""
         scratch = _SCRATCH.schema
-        raw.executescript(";".join(f"PRAGMA {scratch}.{pragma}" for pragma in _FOR_SCRATCH))
+        for pragma in _FOR_SCRATCH:
+            raw.execute(f"PRAGMA {scratch}.{pragma}").fetchall()
         raw.execute(
             f"CREATE TABLE {scratch}.headrace_shape AS SELECT * FROM ({query.text}\n) LIMIT 0", query.values
         )
@@ -215,14 +222,10 @@ class Sqlite(Database):
         """The row number is the stage's own key."""
 
 
-def _prepare(raw: sqlite3.Connection, _: object) -> None:
-    left = seconds_left()
-    raw.execute(
-        f"PRAGMA busy_timeout = {int(1000 * min(_LONGEST_WAIT, _LONGEST_WAIT if left is None else left))}"
-    )
+def _prepare(raw: WaitingConnection, _: object) -> None:
     raw.execute("PRAGMA foreign_keys = ON")
-    if left is not None:
-        raw.set_progress_handler(lambda: (seconds_left() or 0) < 0, 1_000_000)
+    if seconds_left() is not None:
+        raw.watch(lambda: (seconds_left() or 0) < 0)
 
 
 def _raw(connection: sa.Connection) -> sqlite3.Connection:

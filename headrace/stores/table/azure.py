@@ -19,7 +19,7 @@ from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP, Act
 class AzureTable(Service):
     def __init__(self, name: str, resolved: Resolved) -> None:
         super().__init__(name, resolved.name)
-        self.account = storage_client(TableServiceClient, resolved, "table")
+        self.account = storage_client(TableServiceClient, resolved, "table", stoppable=True)
         url = urlsplit(self.account.url)
         self.address = url.netloc.lower() + url.path.rstrip("/")
         self.client = self.account.get_table_client(name)
@@ -64,12 +64,12 @@ class AzureTable(Service):
                     raise Fail(f"Table Storage refused the filter: {condition}", "InvalidFilter") from None
                 raise
 
-    def get(self, partition_key: str, row_key: str) -> Record | None:
+    def _get(self, partition_key: str, row_key: str) -> Record | None:
         with storage_errors(self.what), suppress(ResourceNotFoundError):
             return _to_record(self.client.get_entity(partition_key, row_key))
         return None
 
-    def submit(self, action: Action, entities: list[Record]) -> bool:
+    def _submit(self, action: Action, entities: list[Record]) -> bool:
         operations: list[Any] = [
             (action, entity)
             if action in ("create", "delete")

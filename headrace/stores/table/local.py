@@ -9,6 +9,7 @@ from headrace import clock
 from headrace.engine import codec
 from headrace.errors import Fail
 from headrace.stores.base import Record
+from headrace.stores.sqlite_waiting import WaitingConnection
 from headrace.stores.table import filters
 from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP, Action, Service
 from headrace.versions import refuse_newer
@@ -38,12 +39,15 @@ class LocalTable(Service):
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=600)) as database, database:
+            with closing(sqlite3.connect(self.path, factory=WaitingConnection)) as database:
+                database.stop.check()
                 (found,) = database.execute("PRAGMA user_version").fetchone()
                 refuse_newer(self.path, found, _FORMAT)
                 if not found:
-                    database.executescript(_SCHEMA)
+                    database.patiently(lambda: _create(database))
                 yield database
+                if database.in_transaction:
+                    database.commit()
         except (sqlite3.Error, OSError) as error:
             raise Fail(f"Could not use the local tables in {self.path}: {error}.", "StorageError") from None
 
@@ -77,11 +81,11 @@ class LocalTable(Service):
             yield from filter(matches, (codec.decode(text) for _, _, text in page))
             after, last = ">", page[-1][:2]
 
-    def get(self, partition_key: str, row_key: str) -> Record | None:
+    def _get(self, partition_key: str, row_key: str) -> Record | None:
         with self._open() as database:
-            return _get(database, (self.name, partition_key, row_key))
+            return _stored(database, (self.name, partition_key, row_key))
 
-    def submit(self, action: Action, entities: list[Record]) -> bool:
+    def _submit(self, action: Action, entities: list[Record]) -> bool:
         with self._open() as database:
             database.execute("BEGIN IMMEDIATE")
             for entity in entities:
@@ -89,7 +93,7 @@ class LocalTable(Service):
                 if action == "delete":
                     database.execute(f"DELETE FROM entities WHERE {_ONE}", key)
                     continue
-                old = None if action == "replace" else _get(database, key)
+                old = None if action == "replace" else _stored(database, key)
                 if old and action == "create":
                     database.rollback()
                     return False
@@ -99,6 +103,11 @@ class LocalTable(Service):
         return True
 
 
-def _get(database: sqlite3.Connection, key: tuple[str, str, str]) -> Record | None:
+def _create(database: sqlite3.Connection) -> None:
+    database.rollback()  # What an earlier try left open, which the script would commit unchecked.
+    database.executescript(_SCHEMA)
+
+
+def _stored(database: sqlite3.Connection, key: tuple[str, str, str]) -> Record | None:
     found = database.execute(f"SELECT entity FROM entities WHERE {_ONE}", key).fetchone()
     return codec.decode(found[0]) if found else None

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from typing import Literal
 
 from headrace.datasets import Table
+from headrace.engine.context import in_this_step
 from headrace.errors import Fail, did_you_mean
 from headrace.stores.base import Record
 from headrace.stores.connections import local_folder, resolve
@@ -24,6 +25,9 @@ class Service(ABC):
     def __init__(self, name: str, connection: str) -> None:
         self.name = name
         self.connection = connection
+        # The writer calls these on threads of its own.
+        self.get = in_this_step(self._get)
+        self.submit = in_this_step(self._submit)
 
     @abstractmethod
     def tables(self) -> list[str]: ...
@@ -40,10 +44,10 @@ class Service(ABC):
         """Those that match an OData filter, in key order."""
 
     @abstractmethod
-    def get(self, partition_key: str, row_key: str) -> Record | None: ...
+    def _get(self, partition_key: str, row_key: str) -> Record | None: ...
 
     @abstractmethod
-    def submit(self, action: Action, entities: list[Record]) -> bool:
+    def _submit(self, action: Action, entities: list[Record]) -> bool:
         """Change up to 100 entities of one partition, all or none. False if one to create exists."""
 
     def missing(self, advice: str = "") -> Fail:
