@@ -122,9 +122,10 @@ def _retries() -> Retry:
 
 
 async def _copy_and_delete(job: Job, source: Files, retries: Retry, part: Part) -> Copied:
-    copied, files = await copy_part.options(retries=retries)(job, source, part)
+    # A stored result may lack the last value, and the next step's id depends on its arguments.
+    copied, files, *has_receipts = await copy_part.options(retries=retries)(job, source, part)
     if files:
-        await delete_copied.options(retries=retries)(source, files)
+        await delete_copied.options(retries=retries)(source, files, *has_receipts)
     return copied
 
 
@@ -139,23 +140,24 @@ def list_files(job: Job, source: Files) -> tuple[list[Part], int]:
 
 
 @activity
-def copy_part(job: Job, source: Files, part: Part) -> tuple[Copied, list[Entry]]:
-    """One share of a large copy or of a move. Also gives the files that are now to be deleted."""
-    from headrace.transfer import run
+def copy_part(job: Job, source: Files, part: Part) -> tuple[Copied, list[Entry], bool]:
+    """One share of a large copy or of a move. Also gives the arguments for `delete_copied`."""
+    from headrace.transfer import moves, run
 
+    if job.move:
+        return moves.move_part(job, source, part)
     listed = len(part.tasks)
     try:
-        copied = run.recorded(job) or run.copy_part(job, source, part)
+        copied = run.copy_part(job, source, part)
     except Changed:
         part = run.refreshed(source, part)
         copied = run.copy_part(job, source, part)
-    to_delete = [task.file for task in part.tasks] if job.move else []
-    return replace(copied, files_skipped=listed - len(part.tasks)), to_delete
+    return replace(copied, files_skipped=listed - len(part.tasks)), [], False
 
 
 @activity
-def delete_copied(source: Files, files: list[Entry]) -> None:
+def delete_copied(source: Files, files: list[Entry], has_receipts: bool = False) -> None:
     """The last step of a move."""
-    from headrace.transfer import run
+    from headrace.transfer import moves
 
-    run.delete_copied(source, files)
+    moves.delete_copied(source, files, has_receipts)

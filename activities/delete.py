@@ -8,6 +8,7 @@ from headrace.errors import Fail
 from headrace.stores.effects import note_files
 from headrace.stores.files import clean_path, each
 from headrace.stores.selection import Pattern, select
+from headrace.stores.versions import is_gone
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,16 @@ def delete(files: Files, *, whole_container: bool = False) -> Deleted:
             "RefusedDelete",
         )
     selection = select(files, into_folders=False, must_exist=False)
-    note_files("remove", selection.store, (file.path for file in selection.files))
-    each(selection.store.delete, selection.files, selection.store.threads)
+    store = selection.store
+    found = [file for file in selection.files if not is_gone(files, store, file.path, file)]
+    note_files("remove", store, (file.path for file in found))
+    each(store.delete, found, store.threads)
     is_filtered = (
         files.modified_after or files.modified_before or files.listed_in or Pattern(files.path).is_wild
     )
     if files.recursive and not (is_filtered or selection.is_one_file or files.is_file):
-        selection.store.remove_empty_folders(selection.base)
-    return Deleted(len(selection.files), [file.path for file in selection.files])
+        store.remove_empty_folders(selection.base)
+    return Deleted(len(found), [file.path for file in found])
 
 
 def _is_whole_container(files: Files) -> bool:

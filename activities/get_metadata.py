@@ -9,7 +9,7 @@ from headrace.datasets import Excel, Files, Source
 from headrace.engine.activity import activity
 from headrace.errors import Fail
 from headrace.stores.base import Reader
-from headrace.stores.effects import note_path_read, note_read
+from headrace.stores.effects import note_path_read, note_read, select_to_read
 from headrace.stores.files import Entry, FileStore, open_store
 from headrace.stores.selection import Pattern, below, has_extension, in_time, select, stated_as_file
 
@@ -133,7 +133,7 @@ def _sheet_names(files: Files) -> list[str]:
     from headrace.formats.excel import ExcelReader
     from headrace.stores.file_rows import source_file
 
-    selection = select(files)
+    selection = select_to_read(files)
     if len(selection.files) != 1:
         raise Fail(
             f"sheets=True is for one workbook, and {files.path} is {len(selection.files)} files.",

@@ -1,7 +1,7 @@
 """The one interface for reading rows and the one for writing them, so any source reaches any sink."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, Literal
@@ -70,6 +70,8 @@ class Reader:
     data_read: int = 0
     """Bytes read so far. Left at 0, the size of the batches is reported."""
     files_read: int = 0
+    row_keys: Mapping[str, str] = {}
+    """By `Chunk.file`, what a sink that makes keys for rows begins them with, in place of the step's key."""
 
     def records(self) -> Generator[Record]:
         """Rows as Python values. They may differ in their keys and types, and may be nested."""

@@ -5,9 +5,11 @@ from urllib.parse import urlsplit
 
 from headrace.datasets import Files, Http, Sink, Source, Sql, Table
 from headrace.engine.effects import Effect, Kind, note_effect
+from headrace.errors import Fail
 from headrace.stores.base import Load
 from headrace.stores.files import FileStore, clean_path, open_store
-from headrace.stores.selection import Pattern, Selection, has_extension, select, stated_as_file
+from headrace.stores.selection import Pattern, Selection, has_extension, plain_path, select, stated_as_file
+from headrace.stores.versions import require_not_gone
 
 FILES = "files"
 _KINDS: dict[str, Kind] = {"append": "append", "upsert": "update", "replace": "replace"}
@@ -39,7 +41,7 @@ def note_read(source: Source) -> None:
 
             SqlEffects(source.connection).note_source(source)
         case Table():
-            _note_table("read", source)
+            note_effect(table_effect("read", source))
         case Http():
             from headrace.http.prepare import own_url
 
@@ -48,9 +50,16 @@ def note_read(source: Source) -> None:
 
 
 def select_to_read(files: Files) -> Selection:
-    """`select`, which also notes a file named like a folder, or a folder named like a file."""
-    selection = select(files)
+    """`select` for a step that reads. It notes a file named like a folder, or a folder named like a file."""
     pattern = Pattern(files.path)
+    try:
+        selection = select(files)
+    except Fail as failure:
+        if failure.code == "SourceNotFound" and not pattern.is_wild:
+            require_not_gone(files, open_store(files.connection), pattern.base, None)
+        raise
+    for file in selection.files:
+        require_not_gone(files, selection.store, file.path, file)
     if selection.is_one_file != has_extension(pattern.base):
         note_path_read(selection.store, pattern.base, is_file=selection.is_one_file)
     return selection
@@ -58,19 +67,28 @@ def select_to_read(files: Files) -> Selection:
 
 def note_load(sink: Sink, load: Load) -> None:
     """Of a table. Files are noted where their names are known."""
-    match sink:
-        case Sql(table=str(table)):
-            from headrace.stores.sql.effects import SqlEffects
+    if isinstance(sink, Sql) and load.before:
+        from headrace.stores.sql.effects import SqlEffects
 
-            effects = SqlEffects(sink.connection)
-            if load.before:
-                effects.note_script(load.before)
-            effects.note_table(_KINDS[load.mode], table)
-        case Table():
-            _note_table(_KINDS[load.mode], sink)
+        SqlEffects(sink.connection).note_script(load.before)
+    if isinstance(sink, Table) or (isinstance(sink, Sql) and sink.table):
+        note_effect(table_effect(_KINDS[load.mode], sink))
 
 
-def _note_table(kind: Kind, table: Table) -> None:
+def table_effect(kind: Kind, table: Sql | Table) -> Effect:
+    if isinstance(table, Sql):
+        from headrace.stores.sql.effects import SqlEffects
+        from headrace.stores.sql.syntax import Name
+
+        return SqlEffects(table.connection).effect(kind, Name.parse(table.table or ""))
     from headrace.stores.table.service import open_table
 
-    note_effect(Effect(kind, f"tables:{open_table(table).address}", table.name.lower()))
+    return Effect(kind, f"tables:{open_table(table).address}", table.name.lower())
+
+
+def place_of(sink: Sink) -> str:
+    """The same text for the same table, file or folder, however the dataset spells it."""
+    if isinstance(sink, Files):
+        return open_store(sink.connection).address(plain_path(sink, "A sink"))
+    table = table_effect("append", sink)
+    return f"{table.store}/{table.path}"

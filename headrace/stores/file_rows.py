@@ -4,7 +4,7 @@ import codecs
 import io
 import itertools
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -44,7 +44,10 @@ def source_file(selection: Selection, file: Entry) -> SourceFile:
 
 
 class FilesReader(Reader):
-    def __init__(self, files: Files, selection: Selection | None = None) -> None:
+    def __init__(
+        self, files: Files, selection: Selection | None = None, row_keys: Mapping[str, str] = {}
+    ) -> None:
+        self.row_keys = row_keys
         self._files = files
         self._selection = selection
         self.name = files.path

@@ -105,7 +105,7 @@ class Copied:
     files_read: int = 0
     files_written: int = 0
     files_skipped: int = 0
-    """Files that were listed but held no rows, or were gone by the time their turn came."""
+    """Files that were listed but held no rows, or were gone or moved by the time their turn came."""
     rows_read: int = 0
     rows_copied: int = 0
     rows_skipped: int = 0

@@ -2,7 +2,7 @@
 
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -28,8 +28,9 @@ from headrace.stores.file_rows import (
     require_file_load,
     source_file,
 )
-from headrace.stores.files import Changed, Entry, FileStore, each, open_store
+from headrace.stores.files import Entry, FileStore, each, open_store
 from headrace.stores.selection import Selection, plain_path
+from headrace.stores.versions import require_not_gone
 from headrace.transfer.bad_rows import BadRows
 from headrace.transfer.job import Copied, Job, Part, Task, total
 from headrace.transfer.plan import require_bad_rows_apart, sink_format, source_compression
@@ -78,12 +79,12 @@ def copy_from_reader(job: Job) -> Copied:
     )
 
 
-def copy_part(job: Job, source: Files, part: Part) -> Copied:
+def copy_part(job: Job, source: Files, part: Part, row_keys: Mapping[str, str] = {}) -> Copied:
     selection = Selection(
         open_store(source.connection), part.base, [task.file for task in part.tasks], part.is_one_file
     )
     if not isinstance(job.sink, Files):
-        return _copy_rows_once(FilesReader(source, selection), stores.writer(job.sink), job)
+        return _copy_rows_once(FilesReader(source, selection, row_keys), stores.writer(job.sink), job)
     if not part.tasks:
         return Copied()
     if not part.is_merged:
@@ -102,6 +103,7 @@ def refreshed(source: Files, part: Part) -> Part:
     files = each(lambda task: store.file(task.file.path), part.tasks, store.threads)
     tasks = []
     for file, task in zip(files, part.tasks, strict=True):
+        require_not_gone(source, store, task.file.path, file)
         if (
             file
             and task.targets
@@ -114,18 +116,6 @@ def refreshed(source: Files, part: Part) -> Part:
         if file:
             tasks.append(Task(file, task.targets))
     return replace(part, tasks=tasks)
-
-
-def delete_copied(source: Files, files: list[Entry]) -> None:
-    store = open_store(source.connection)
-    note_files("remove", store, (file.path for file in files))
-    try:
-        each(store.delete, files, store.threads)
-    except Changed as changed:
-        raise Fail(
-            f"{changed.path} changed after it was copied, so it was not deleted. A new run will copy it.",
-            "SourceChanged",
-        ) from None
 
 
 def _names_inside(selection: Selection, file: Entry, source: Files) -> list[str]:

@@ -21,6 +21,7 @@ from headrace.stores.connections import local_folder, resolve
 from headrace.stores.files import Entry, FileStore, open_store
 from headrace.stores.selection import Pattern, select
 from headrace.triggers import own_writes
+from headrace.triggers.arrived_version import occasion_of
 from headrace.triggers.attached import Attached
 from headrace.triggers.declarations import FileArrival
 from headrace.triggers.own_writes import etag_of
@@ -274,7 +275,7 @@ def _key(file: Entry) -> str:
 
 
 def _occasion(file: Entry, receipt: _Receipt) -> str:
-    return f"{file.path}\0{receipt.etag}"
+    return occasion_of(file.path, receipt.etag)
 
 
 def _changed(file: Entry) -> float:

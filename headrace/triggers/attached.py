@@ -37,6 +37,10 @@ def trigger_id(pipeline: str, name: str) -> str:
     return digest(pipeline.casefold(), name.casefold())
 
 
+def run_id_for(trigger: str, occasion: str) -> str:
+    return derived_id("trigger", trigger, occasion)
+
+
 class Attached[D: Declaration](ABC):
     """A declaration on its pipeline. Making one does no I/O, and raises Fail if it is wrong."""
 
@@ -86,7 +90,7 @@ class Attached[D: Declaration](ABC):
         return run_id
 
     def run_id_of(self, occasion: str) -> str:
-        return derived_id("trigger", self.id, occasion)
+        return run_id_for(self.id, occasion)
 
     def log(self, message: str, level: int = logging.WARNING) -> None:
         _log.log(level, "The trigger '%s' of '%s': %s", self.name, self.pipeline, redact(message))

@@ -12,7 +12,8 @@ import azure.functions as func
 from headrace.engine import catalog
 from headrace.errors import Fail
 from headrace.stores.files import Entry, FileStore, write_watchers
-from headrace.triggers import own_writes, registry
+from headrace.stores.versions import version_checks
+from headrace.triggers import arrived_version, own_writes, registry
 from headrace.triggers.arrivals import AttachedFileArrival
 
 SOURCE_SETTING = "HEADRACE_BLOB_SOURCE"
@@ -41,8 +42,10 @@ def register_blob_functions(app: df.DFApp) -> None:
         # An Event Grid subscription holds this name, so it depends on nothing that an edit would change.
         name = catalog.function_name(f"blob-{connection}-{container}")
         app.function_name(name)(bind(app.durable_client_input(client_name="client")(function)))
-    if registry.file_triggers() and _watch_write not in write_watchers:
+    # Even with no trigger enabled, since a run can be rerun after its trigger was paused or removed.
+    if _watch_write not in write_watchers:
         write_watchers.append(_watch_write)
+        version_checks.append(arrived_version.is_gone)
 
 
 def _blob_function(triggers: list[AttachedFileArrival], *, by_event: bool) -> Callable[..., None]:
@@ -72,7 +75,10 @@ def _blob_function(triggers: list[AttachedFileArrival], *, by_event: bool) -> Ca
 
 
 def _watch_write(store: FileStore, path: str) -> AbstractContextManager[None]:
-    if upstream := own_writes.triggers_behind_step():
+    upstream = own_writes.triggers_behind_step()
+    if arrived_version.arrived_at(store, path):
+        return own_writes.noting_write(store, path, upstream)
+    if upstream:
         address = store.address(path)
         for trigger in registry.file_triggers():
             with suppress(Fail):  # Another trigger's missing connection is no reason to fail this write.

@@ -8,6 +8,7 @@ from headrace import clock
 from headrace.engine import codec
 from headrace.engine.context import current_step
 from headrace.engine.instance import digest
+from headrace.engine.outages import shielded
 from headrace.engine.run import Trigger
 from headrace.errors import Fail
 from headrace.runs import records
@@ -26,6 +27,8 @@ class Write(Versioned, kw_only=True):
     time: float
     etag: str | None = None
     """None while the file is being written."""
+    group: str | None = None
+    """That of the run that wrote it."""
 
 
 def _stored(store: FileStore, path: str) -> Stored[Write]:
@@ -45,12 +48,17 @@ def triggers_behind_step() -> tuple[str, ...]:
     return _triggers_behind(step.run_id)
 
 
-@lru_cache(maxsize=256)
-def _triggers_behind(run_id: str) -> tuple[str, ...]:
+def topmost_run(run_id: str) -> records.RunRecord | None:
     run = records.load_run(run_id)
     while run and run.spec.parent:
         run = records.load_run(run.spec.parent)
-    if run is None:
+    return run
+
+
+@lru_cache(maxsize=256)
+@shielded
+def _triggers_behind(run_id: str) -> tuple[str, ...]:
+    if (run := topmost_run(run_id)) is None:
         return ()
     trigger: Trigger = codec.decode(run.spec.trigger)
     return (*trigger.upstream, trigger_id(run.spec.pipeline, trigger.name)) if trigger.file else ()
@@ -59,12 +67,17 @@ def _triggers_behind(run_id: str) -> tuple[str, ...]:
 @contextmanager
 def noting_write(store: FileStore, path: str, upstream: tuple[str, ...]) -> Iterator[None]:
     """The note is there before the file is, since its event may overtake the writer."""
-    stored, write = _stored(store, path), Write(format=FORMAT, upstream=upstream, time=clock.seconds())
+    stored = _stored(store, path)
+    before = stored.read()
+    write = Write(format=FORMAT, upstream=upstream, time=clock.seconds(), group=current_step().group)
     stored.write(write)
     try:
         yield
     except BaseException:
-        state().delete(_PARTITION, [stored.key])
+        if before:  # The version that it is about is still there.
+            stored.write(before)
+        else:
+            state().delete(_PARTITION, [stored.key])
         raise
     if file := store.file(path):
         write.etag = etag_of(file)
@@ -77,6 +90,13 @@ def write_of(store: FileStore, file: Entry) -> Write | None:
     if write and write.etag is None:
         return write if clock.seconds() - write.time < _LONGEST_WRITE else None
     return write if write and write.etag == etag_of(file) else None
+
+
+def is_by_this_run(store: FileStore, file: Entry) -> bool:
+    """Whether a step of the running step's group wrote this version."""
+    if (write := write_of(store, file)) is None:
+        return False
+    return write.group == current_step().group if write.group else write.upstream == triggers_behind_step()
 
 
 def forget_old_writes() -> None:

@@ -8,6 +8,7 @@ import pytest
 from headrace import Fail, Sql, Transient
 from headrace.runs import control
 from headrace.stores.folder import FolderStore
+from headrace.transfer import moves
 from headrace.transfer import run as transfer
 from tests.data.places import copy, lookup
 from tests.support.hosts import REPOSITORY, open_host, write_pipelines
@@ -120,7 +121,7 @@ def test_a_move_interrupted_while_deleting_finishes(host, disk, monkeypatch):
 
 def test_a_move_keeps_a_file_that_changed_after_it_was_copied(host, disk, monkeypatch):
     disk.put({"in/a": "1"})
-    once_before(monkeypatch, transfer, "delete_copied", lambda *_: True, lambda: disk.put({"in/a": "newer"}))
+    once_before(monkeypatch, moves, "delete_copied", lambda *_: True, lambda: disk.put({"in/a": "newer"}))
     assert "was not deleted" in host.run("mirror", {"move": True})["error"]["message"]
     assert disk.read("in/a") == b"newer"
 
@@ -131,7 +132,7 @@ def test_a_move_into_a_table_deletes_only_what_it_loaded(host, disk, monkeypatch
     assert len(disk.names()) == 2
     disk.put({"in/b.csv": "n\n2\n"})
     once_before(
-        monkeypatch, transfer, "delete_copied", lambda *_: True, lambda: disk.put({"in/late.csv": "n\n3\n"})
+        monkeypatch, moves, "delete_copied", lambda *_: True, lambda: disk.put({"in/late.csv": "n\n3\n"})
     )
     assert host.run("load")["output"]["rows_copied"] == len(lookup(Sql(table="t"))) == 2
     assert disk.names() == ["in/late.csv"]

@@ -1,6 +1,12 @@
+from contextlib import contextmanager
+from uuid import uuid4
+
 import pytest
 
 from headrace import clock
+from headrace.engine.loading import forget_project
+from headrace.triggers.functions import tick
+from tests.support.hosts import open_host, write_pipelines
 
 
 @pytest.fixture(autouse=True)
@@ -20,3 +26,31 @@ def drop(project):
         return file
 
     return write
+
+
+@pytest.fixture
+def watched(project):
+    @contextmanager
+    def open_with(arguments, body="pass", more="", **settings):
+        source = f"""
+            from activities import copy
+            from headrace import FileArrival, Files, Run, activity, pipeline
+
+            @pipeline(triggers=[FileArrival({arguments})])
+            async def job(run: Run):
+                {body}
+            {more}
+        """
+        write_pipelines(project, job=source)
+        forget_project()
+        with open_host(project, **settings) as host:
+            tick(host.client)
+            yield host
+
+    return open_with
+
+
+@pytest.fixture
+def container(azurite, monkeypatch):
+    monkeypatch.setenv("storage", azurite.connection_string)
+    return azurite.blobs().create_container(f"c{uuid4().hex}")

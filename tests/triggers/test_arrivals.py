@@ -2,52 +2,20 @@ import json
 import os
 import sys
 import time
-from contextlib import contextmanager
 from types import SimpleNamespace
-from uuid import uuid4
 
 import pytest
 
 from headrace import clock
-from headrace.engine.loading import forget_project
 from headrace.local import watching
 from headrace.local.serving import serving
 from headrace.runs import control, launch
 from headrace.state import state
 from headrace.triggers import arrivals, registry
 from headrace.triggers.arrivals import SWEEP_SECONDS
-from headrace.triggers.functions import keep_up, tick
-from tests.support.hosts import open_host, write_pipelines
+from headrace.triggers.functions import keep_up
 from tests.support.processes import wait_until
 from tests.triggers.helpers import all_ended, forget_runs, runs, triggers_of
-
-
-@pytest.fixture
-def watched(project):
-    @contextmanager
-    def open_with(arguments, body="pass", more="", **settings):
-        source = f"""
-            from activities import copy
-            from headrace import FileArrival, Files, Run, activity, pipeline
-
-            @pipeline(triggers=[FileArrival({arguments})])
-            async def job(run: Run):
-                {body}
-            {more}
-        """
-        write_pipelines(project, job=source)
-        forget_project()
-        with open_host(project, **settings) as host:
-            tick(host.client)
-            yield host
-
-    return open_with
-
-
-@pytest.fixture
-def container(azurite, monkeypatch):
-    monkeypatch.setenv("storage", azurite.connection_string)
-    return azurite.blobs().create_container(f"c{uuid4().hex}")
 
 
 @pytest.fixture

@@ -29,14 +29,11 @@ class SqlEffects:
 
     def note_source(self, source: Sql) -> None:
         if source.table:
-            self.note_table("read", source.table)
+            note_effect(self.effect("read", Name.parse(source.table)))
         elif source.query:
             self.note_script(source.query, only_reads=True)
         else:
             self.note_anything("read")
-
-    def note_table(self, kind: Kind, table: str) -> None:
-        note_effect(self.effect(kind, Name.parse(table)))
 
     def note_anything(self, kind: Kind) -> None:
         note_effect(Effect(kind, self.store, is_prefix=True))

@@ -8,9 +8,11 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from headrace.datasets import Sql
+from headrace.engine.leases import leasing
 from headrace.errors import Fail
 from headrace.formats.records import settle
 from headrace.stores.base import Load, Writer, Written
+from headrace.stores.effects import place_of
 from headrace.stores.sql.connect import open_database
 from headrace.stores.sql.database import Database
 from headrace.stores.sql.ledger import Ledger
@@ -21,6 +23,8 @@ from headrace.stores.sql.syntax import Name
 from headrace.stores.sql.tables import AS_IT_IS, Target
 from headrace.transfer.names import find_name
 from headrace.transfer.stream import RowStream
+
+_WITH_LOCKS = ("sqlite", "postgresql", "mssql")
 
 
 class SqlWriter(Writer):
@@ -44,6 +48,8 @@ class SqlWriter(Writer):
                 # Read to the end first, or the reader and our transaction could wait for each other for ever.
                 rows = rows.through(settle)
             schema = rows.schema  # Opens the source, so that a missing one takes no lock.
+            if _takes_turns(load):
+                self._prepare_to_wait(database, connection, afterwards)
 
             def work() -> Written:
                 target = self._prepare(database, connection, schema, load)
@@ -58,6 +64,13 @@ class SqlWriter(Writer):
                 return replace(fitted.written(count), missing_columns=_missing(target, loader.names))
 
             return Ledger(database, connection).once(work, writes=True)
+
+    def _prepare_to_wait(self, database: Database, connection: sa.Connection, afterwards: ExitStack) -> None:
+        if database.dialect.name == "postgresql":
+            # At a stricter level it would go on to see the table as it was before it got the lock.
+            connection.execution_options(isolation_level="READ COMMITTED")
+        if database.dialect.name not in _WITH_LOCKS:
+            afterwards.enter_context(leasing("tables", [place_of(self.sink)]))
 
     @contextmanager
     def _connected(self) -> Iterator[tuple[Database, sa.Connection]]:
@@ -76,8 +89,7 @@ class SqlWriter(Writer):
         self, database: Database, connection: sa.Connection, schema: pa.Schema, load: Load
     ) -> Target:
         wanted = database.localise(self.table)
-        if load.mode != "append":
-            # Overlapping, two replacements would keep the rows of both and two upserts insert one key twice.
+        if _takes_turns(load):
             database.lock(connection, wanted)
         if load.before:
             with database.errors(f"run the statement that comes before loading {self.name}"):
@@ -99,6 +111,11 @@ class SqlWriter(Writer):
                 "KeyMissing",
             )
         return [find_name(key, loaded, "The source") for key in load.keys or target.key]
+
+
+def _takes_turns(load: Load) -> bool:
+    """Overlapping, loads that delete first would both keep their rows, and upserts insert a key twice."""
+    return load.mode != "append" or bool(load.before)
 
 
 def _create(

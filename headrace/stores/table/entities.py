@@ -1,6 +1,7 @@
 """Turns rows into entities, within Table Storage's types and limits."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import count
@@ -68,10 +69,12 @@ class Entities:
         return names
 
     def __iter__(self) -> Iterator[tuple[Record, str]]:
-        # Made from the step's key, so that a repeat writes to the same entities.
-        made_keys = (f"{current_step().key}-{number:012}" for number in count())
+        numbers: dict[str, Iterator[int]] = defaultdict(count)
         names = [name.strip() for name in self.properties]
-        for batch in self.rows:
+        for chunk in self.rows.chunks():
+            batch, key = chunk.batch, self.rows.source.row_keys.get(chunk.file) or current_step().key
+            # Made from a key that a repeat has too, so that it writes to the same entities.
+            made_keys = map(f"{key}-{{:012}}".format, numbers[key])
             size = batch.num_rows
             partitions = (
                 as_text(batch[self.partition_column]).to_pylist()

@@ -8,12 +8,14 @@ import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from headrace.datasets import Table
 from headrace.engine import codec
+from headrace.engine.leases import leasing
 from headrace.errors import Fail
 from headrace.stores.base import Load, Record, Writer, Written
+from headrace.stores.effects import place_of
 from headrace.stores.table.entities import Entities
 from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP, Action, Service, open_table
 from headrace.transfer.stream import RowStream
@@ -39,8 +41,10 @@ class TableWriter(Writer):
         if not (exists := table.exists()) and not load.create:
             raise table.missing(" To have it made, pass create=True.")
         # An empty name is a temporary file.
-        with closing(sqlite3.connect("")) as scratch:
+        with closing(sqlite3.connect("")) as scratch, ExitStack() as held:
             count = _set_aside(entities, scratch, rows)
+            if load.mode == "replace":  # Overlapping, each would delete what the other wrote.
+                held.enter_context(leasing("tables", [place_of(self.sink)]))
             if not exists:
                 table.create()
             stored = scratch.execute("SELECT entity, place FROM entities ORDER BY partition_key, row_key")

@@ -1,0 +1,234 @@
+"""Has each file moved once, however many runs find it and wherever they are cut off.
+
+A step holds a lease on its files while it copies or deletes them, and a receipt covers the time between.
+Whoever finds a file that has been copied only deletes it.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+
+from msgspec import structs
+
+from headrace import clock, stores
+from headrace.datasets import Files, Sink, Sql, Table
+from headrace.engine.context import current_step, current_stop, running_as
+from headrace.engine.instance import digest
+from headrace.engine.leases import leasing
+from headrace.engine.values import Values, step_values
+from headrace.errors import Fail, Transient
+from headrace.stores.base import Reader
+from headrace.stores.effects import note_files, place_of
+from headrace.stores.files import Changed, Entry, FileStore, each, open_store
+from headrace.stores.selection import below, plain_path
+from headrace.transfer import receipts, run
+from headrace.transfer.emptying import empties_sink, is_empty_table
+from headrace.transfer.job import Copied, Job, Part, Task
+from headrace.transfer.receipts import Receipt, file_id
+
+_END_OF_GENERATED_NAME = re.compile(r"(?<=data_[0-9a-f]{32}_)[0-9a-f]{16}(?=[^/]*$)")
+
+
+type Moved = tuple[Copied, list[Entry], bool]
+"""The counters, the files that are now to be deleted, and whether each of those has a receipt."""
+
+
+def move_part(job: Job, source: Files, part: Part) -> Moved:
+    """Copy those of the part's files that no move has copied yet."""
+    store = open_store(source.connection)
+    with _lease_on(store, (task.file for task in part.tasks)):
+        if earlier := run.recorded(job):
+            return earlier, _loaded_earlier(store, part), False
+        try:
+            return _copy_the_rest(job, source, part, len(part.tasks))
+        except Changed:
+            now = _refreshed(job, source, part)
+        gone = {file_id(store, task.file) for task in part.tasks}
+        _settled(gone)
+        gone -= {file_id(store, task.file) for task in now.tasks}
+        receipts.forget(receipts.find(gone), gone)
+        return _copy_the_rest(job, source, now, len(part.tasks))
+
+
+def delete_copied(source: Files, files: list[Entry], has_receipts: bool) -> None:
+    """A file whose receipt is gone was deleted by another move, so what is there now has arrived since."""
+    store = open_store(source.connection)
+    note_files("remove", store, (file.path for file in files))
+    ids = {file: file_id(store, file) for file in files}
+    gone: set[str] = set()
+    changed: list[str] = []
+    with _lease_on(store, files):
+        found = receipts.find(ids.values())
+        awaited = _copied(found.values())
+
+        def delete(file: Entry) -> None:
+            try:
+                store.delete(file)
+            except Changed:
+                if ids[file] in awaited:
+                    changed.append(file.path)
+            gone.add(ids[file])
+
+        try:
+            each(delete, [file for file in files if ids[file] in awaited or not has_receipts], store.threads)
+        finally:
+            receipts.forget(found, gone)
+    if changed:
+        raise Fail(
+            f"{min(changed)} changed after it was copied, so it was not deleted. A new run will copy it.",
+            "SourceChanged",
+        )
+
+
+def _lease_on(store: FileStore, files: Iterable[Entry]) -> AbstractContextManager[None]:
+    return leasing("files", (store.address(file.path) for file in files))
+
+
+def _loaded_earlier(store: FileStore, part: Part) -> list[Entry]:
+    """The delivery that committed took each file as it was listed, or a later version under a receipt."""
+    listed = [task.file for task in part.tasks]
+    now = each(lambda file: store.file(file.path), listed, store.threads)
+    ids = {file: file_id(store, file) for file in now if file}
+    loaded = _copied(_settled(ids.values())) | {file_id(store, file) for file in listed}
+    return [file for file, id in ids.items() if id in loaded]
+
+
+def _refreshed(job: Job, source: Files, part: Part) -> Part:
+    """A later version gets another generated name, since the listed one may have been moved to its own."""
+    listed, part = {task.file for task in part.tasks}, run.refreshed(source, part)
+
+    def renamed(task: Task) -> Task:
+        if job.layout != "generate" or task.file in listed:
+            return task
+        targets = [
+            _END_OF_GENERATED_NAME.sub(digest(target, task.file.version)[:16], target)
+            for target in task.targets
+        ]
+        return Task(task.file, targets)
+
+    return replace(part, tasks=list(map(renamed, part.tasks)))
+
+
+def _copy_the_rest(job: Job, source: Files, part: Part, listed: int) -> Moved:
+    """The receipts are read before any file is opened. So a file that another move has finished with is
+    either in a receipt or found to be gone."""
+    store, step = open_store(source.connection), current_step()
+    tasks = {file_id(store, task.file): task for task in part.tasks}
+    found = _settled(tasks)
+    # The very same copy is made again, which adds nothing and gives its counters.
+    key = _key_for(job, part, tasks.keys() - _copied(each for each in found if each.step != step.key))
+    done = _copied(each for each in found if each.key != key or isinstance(job.sink, Sql))
+    done -= _needed_again(job, part, found, done & tasks.keys())
+    left = {id: task for id, task in tasks.items() if id not in done}
+    # Not even `before` runs for files that another move took, or it would delete the rows that they gave.
+    copied = _copy(job, source, part, left, found) if left or not listed else Copied()
+    return replace(copied, files_skipped=listed - len(left)), [task.file for task in part.tasks], True
+
+
+def _needed_again(job: Job, part: Part, found: list[Receipt], done: set[str]) -> set[str]:
+    """A run that was cut off has not yet used what it moved into a staging table. If those rows are gone,
+    or would go now, the files are all that is left of them."""
+    if not (done and part.is_merged):
+        return set()
+    place = place_of(job.sink)
+    here = done & _copied(each for each in found if each.place == place)
+    would_go = here and len(done) < len(part.tasks) and empties_sink(job)
+    return here if would_go or (here and is_empty_table(job.sink)) else set()
+
+
+def _copy(job: Job, source: Files, part: Part, tasks: dict[str, Task], earlier: list[Receipt]) -> Copied:
+    step, key = current_step(), _key_for(job, part, tasks)
+    rows = receipts.in_rows(
+        Receipt(
+            format=receipts.FORMAT,
+            time=clock.seconds(),
+            step=step.key,
+            group=step.group,
+            key=key,
+            sink=step_values(step.group).pack(job.sink),
+            place=place_of(job.sink),
+            status="copying",
+            files={id: _proof(job, task, key) for id, task in tasks.items()},
+        )
+    )
+    # Table Storage has no transaction, so a file's rows keep the keys that its first try gave them.
+    first_keys = {id: receipt.key for receipt in reversed(earlier) for id in receipt.files}
+    row_keys = {
+        below(part.base, task.file.path): digest(first_keys.get(id, key), id) for id, task in tasks.items()
+    }
+    receipts.write(rows)
+    try:
+        with running_as(replace(step, key=key)):
+            copied = run.copy_part(job, source, replace(part, tasks=list(tasks.values())), row_keys)
+    except Fail as failure:
+        if not isinstance(failure, Transient):  # After a lost connection, a commit may still be on its way.
+            with suppress(Fail):
+                _settled(tasks)
+        raise
+    receipts.write({name: structs.replace(row, status="copied") for name, row in rows.items()})
+    return copied
+
+
+def _key_for(job: Job, part: Part, files: Iterable[str]) -> str:
+    """A merged file is named after it, and must not be replaced by a later try that takes other files."""
+    key = current_step().key
+    return digest(key, *sorted(files)) if part.is_merged and not isinstance(job.sink, Sql) else key
+
+
+def _proof(job: Job, task: Task, key: str) -> str:
+    """How the name begins of a file that only this copy writes. Writing any other again does no harm."""
+    if not isinstance(job.sink, Files) or job.max_rows_per_file:
+        return ""
+    if not task.targets:
+        return f"{Reader.stem}_{key}"
+    is_generated = job.layout == "generate" and _END_OF_GENERATED_NAME.search(task.targets[-1])
+    return task.targets[-1].rpartition("/")[2] if is_generated else ""
+
+
+def _copied(found: Iterable[Receipt]) -> set[str]:
+    return {id for receipt in found if receipt.status == "copied" for id in receipt.files}
+
+
+def _settled(files: Iterable[str]) -> list[Receipt]:
+    """The receipts of files that this step holds the lease on, with the outcome of each that was cut off.
+
+    The step's own are among them whatever their files, since its next commit would be taken for theirs.
+    """
+    files = list(files)
+    while True:
+        found = receipts.find(files, current_step().key)
+        seen: set[str] = set()
+        for key, receipt in found.items():
+            if receipt.status == "copying":
+                receipts.change(key, lambda now: _outcome(now, seen))  # noqa: B023 (it is called at once)
+                break
+            seen.update(receipt.files)
+        else:
+            return list(found.values())
+
+
+def _outcome(receipt: Receipt, in_earlier_receipts: set[str]) -> Receipt:
+    if receipt.status != "copying":
+        return receipt
+    try:
+        sink: Sink = Values(receipt.group).unpack(receipt.sink)
+        if isinstance(sink, Table):
+            begun = {id: "" for id in receipt.files if id not in in_earlier_receipts}
+            return structs.replace(receipt, status="unfinished", files=begun)
+        arrived = _found_in(sink, receipt)
+    except Transient:
+        raise
+    except Fail:  # That sink can no longer be asked, and to copy the files again loses nothing.
+        arrived = {}
+    current_stop().check()  # An interrupted search finds nothing.
+    return structs.replace(receipt, status="copied", files=arrived)
+
+
+def _found_in(sink: Files | Sql, receipt: Receipt) -> dict[str, str]:
+    if isinstance(sink, Sql):
+        with running_as(replace(current_step(), key=receipt.key, group=receipt.group)):
+            return receipt.files if stores.writer(sink).recorded() else {}
+    store, folder = open_store(sink.connection), plain_path(sink, "A sink")
+    names = {name for name in set(receipt.files.values()) if name and any(store.children(folder, name))}
+    return {id: name for id, name in receipt.files.items() if name in names}
