@@ -16,6 +16,7 @@ var roles = {
   blobDataContributor: 'ba92f5b4-2d11-453d-a403-e96b0029c9fe'
   blobDataOwner: 'b7e6dc6d-f1e8-4753-8033-0f276bb0955b'
   durableTaskDataContributor: '0ad04412-c4d5-4796-b79c-f76d14c8d402'
+  keyVaultSecretsUser: '4633458b-17de-408a-b874-0445c86b69e6'
   monitoringMetricsPublisher: '3913510d-42f4-4e42-8a64-420c390055eb'
   queueDataContributor: '974c5e8b-45b9-4653-ba55-5f855dd0fb88'
   storageAccountContributor: '17d1049b-9a84-46fb-8f53-869881c3d3ab'
@@ -27,7 +28,7 @@ resource identity 'Microsoft.ManagedIdentity/userAssignedIdentities@2023-01-31' 
   location: location
 }
 
-// The task hub, run records and keys are kept apart from the data, to which more people need access.
+// The task hub, run records and function keys are kept apart from the data, to which more people need access.
 module hostStorage 'storage.bicep' = {
   name: 'host-storage'
   params: {
@@ -52,6 +53,16 @@ module dataStorage 'storage.bicep' = {
       [roles.blobDataContributor, roles.tableDataContributor],
       watchesFiles ? [roles.blobDataOwner, roles.queueDataContributor] : []
     )
+  }
+}
+
+module vault 'vault.bicep' = {
+  name: 'vault'
+  params: {
+    name: 'kv-hr-${suffix}'
+    location: location
+    principalId: identity.properties.principalId
+    roleId: roles.keyVaultSecretsUser
   }
 }
 
@@ -145,6 +156,8 @@ module settings 'settings.bicep' = {
   params: {
     appName: app.name
     current: list('${app.id}/config/appsettings', '2024-04-01').properties
+    // An app that has a key of its own has sealed values with it.
+    unlessSet: { HEADRACE_SEALING_KEY: vault.outputs.keyReference }
     wanted: {
       AzureWebJobsStorage__blobServiceUri: hostStorage.outputs.endpoints.blob
       AzureWebJobsStorage__queueServiceUri: hostStorage.outputs.endpoints.queue

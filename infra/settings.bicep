@@ -6,6 +6,9 @@ param appName string
 param current object
 
 @secure()
+param unlessSet object
+
+@secure()
 param wanted object
 
 resource app 'Microsoft.Web/sites@2024-04-01' existing = {
@@ -15,5 +18,5 @@ resource app 'Microsoft.Web/sites@2024-04-01' existing = {
 resource settings 'Microsoft.Web/sites/config@2024-04-01' = {
   parent: app
   name: 'appsettings'
-  properties: union(current, wanted)
+  properties: union(unlessSet, current, wanted)
 }

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from headrace import redaction
+from tests.support import hosts  # noqa: F401  It chooses the tests' sealing key.
 from tests.support.azurite import Azurite
 from tests.support.postgres import Postgres
 from tests.support.receiver import Receiver

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from headrace.engine import sealing_keys
 from headrace.errors import Fail
 from headrace.local.checking import check_project
 from headrace.local.host_json import check_host_json, host_json_of, read_text
-from headrace.local.project import read_settings
+from headrace.local.project import project_settings, read_settings
 from headrace.packaging import contents, secrets
 from headrace.packaging.contents import Contents
 from headrace.packaging.requirements import LOCAL_ONLY, Requirements, requirements_for
@@ -90,8 +91,11 @@ def _gather(project: Path, include: Iterable[Path], allow_secrets: bool) -> Pack
 
 
 def _refuse_secrets(project: Path, files: Contents, requirements: Requirements) -> None:
+    with project_settings(project):
+        keys = [key.decode(errors="replace") for key in sealing_keys.in_files()]
     settings = read_settings(project)
     places = [place for name, file in files.items() for place in secrets.secrets_in(name, file, settings)]
+    places += [f"{name} (the sealing key)" for name, file in files.items() if secrets.holds_any(file, keys)]
     places += ["requirements.txt"] if secrets.is_credential(requirements.text) else []
     if places := list(dict.fromkeys(places)):
         more = f" and {len(places) - _MOST_NAMED:,} more" if places[_MOST_NAMED:] else ""

@@ -37,6 +37,10 @@ def secrets_in(name: str, file: Path, settings: Mapping[str, str]) -> Iterator[s
         )
 
 
+def holds_any(file: Path, keys: list[str]) -> bool:
+    return any(key in read_text(file) for key in keys if len(key) >= _SHORTEST_TELLING_VALUE)
+
+
 def is_credential(text: str) -> bool:
     return has_credential(_PLACEHOLDER.sub(" ", text))
 

@@ -19,6 +19,7 @@ import pytest
 from headrace import clock
 from headrace.engine import catalog
 from headrace.engine.pipeline import DEFINED_ELSEWHERE, CodePipeline
+from headrace.engine.sealing_keys import KEY_SETTING
 from headrace.http.request import refuse_if_offline
 from headrace.local import LocalHost, host
 from headrace.local.app import App
@@ -49,7 +50,9 @@ def isolated_host(
     for name in FOLDERS_THAT_STEPS_READ:
         if (project / name).is_dir():
             shutil.copytree(project / name, scratch / name, dirs_exist_ok=True)
-    chosen = {"HEADRACE_OFFLINE": "1", **settings, "HEADRACE_STATE": "sqlite", "HEADRACE_REPLAY": "always"}
+    # Without a key, a test would make the key file in the user's home. What it seals is only in memory.
+    defaults = {"HEADRACE_OFFLINE": "1", KEY_SETTING: "test"}
+    chosen = {**defaults, **settings, "HEADRACE_STATE": "sqlite", "HEADRACE_REPLAY": "always"}
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "azure.functions df_loads")  # The SDK's own, about its own call.
         for name in list(os.environ):

@@ -136,6 +136,13 @@ def test_what_would_be_missing_on_azure_is_named(cli, project):
     assert "extensionBundle" in cli.error("package")
 
 
+def test_the_sealing_key_is_not_packaged(cli, project, monkeypatch):
+    write_pipelines(project, fine="")
+    (project / "pipelines/key.txt").write_text(SECRET)
+    monkeypatch.setenv("HEADRACE_SEALING_KEY_FILE", "pipelines/key.txt")
+    assert "pipelines/key.txt (the sealing key)" in cli.error("package")
+
+
 def test_secrets_in_the_project_stop_it_and_placeholders_do_not(cli, project):
     factory = GitFolder(project)
     masked = {"type": "SecureString", "value": "**********"}

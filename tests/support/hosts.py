@@ -16,6 +16,7 @@ from durabletask.testing import InMemoryOrchestrationBackend
 from durabletask.worker import ConcurrencyOptions, TaskHubGrpcWorker
 
 from headrace.engine.sdk import CONVERTER, service
+from headrace.engine.sealing_keys import FILE_SETTING
 from headrace.local import LocalHost
 from headrace.local.app import App
 from headrace.local.project import project_settings
@@ -24,6 +25,9 @@ from headrace.state import local_database
 REPOSITORY = Path(__file__).resolve().parents[2]
 HEADRACE = [sys.executable, "-m", "headrace"]
 WAYS = ["warm", "replay", "in-memory"]
+
+# No test may make a key in the user's home, and the stored fixtures must open on any machine.
+os.environ[FILE_SETTING] = str(REPOSITORY / "tests/support/sealing-key.txt")
 
 
 def write_pipelines(project, **sources):
