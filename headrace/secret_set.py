@@ -129,8 +129,11 @@ class SecretSet(set[str]):
 def _forms_of(secret: str) -> Iterable[str]:
     if _NEVER_ESCAPED.fullmatch(secret):
         return [secret]
-    # After a backslash, as in DOMAIN\name, a first letter such as n reads as part of an escape.
-    forms = [secret, bare(secret), bare("\\" + secret)]
+    forms = [secret, bare(secret)]
+    if not secret.isascii():  # Written as \xc3\xa9, two letters read as the bytes of one.
+        forms.append(bare(ascii(secret)))
+    if len(forms[1]) > _HEAD + 1:  # After a backslash, as in DOMAIN\name, the n reads as an escape.
+        forms.append(bare("\\" + secret))
     if len(forms[1]) < _HEAD:  # It is mostly quotes, backslashes and spaces, which the bare form lacks.
         forms += [json.dumps(secret)[1:-1], repr(secret)[1:-1]]
     return dict.fromkeys(filter(None, forms))

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self, overload
 from headrace.engine import codec, outages, secret_texts
 from headrace.engine.context import current_step
 from headrace.engine.instance import current_instance
-from headrace.engine.values import Values, open_page, step_values
+from headrace.engine.values import Values, open_page, running_step_values, step_values
 from headrace.redaction import MASK
 from headrace.transfer.names import match_names
 
@@ -61,17 +61,19 @@ class _Page:
         self._is_hidden, self._secrets, self._rows = open_page(stored, group)
         self._told: Values | None = None
 
-    def row(self, offset: int) -> Row:
+    def row(self, offset: int, step: Values | None) -> Row:
         row = self._rows[offset]
         if self._is_hidden:
-            self._reader().follow_in_page(self.stored, secret_texts.of_row(row))
-        elif self._secrets and (reader := self._reader()) is not self._told:
+            self._reader(step).follow_in_page(self.stored, secret_texts.of_row(row))
+        elif self._secrets and (reader := self._reader(step)) is not self._told:
             reader.follow_in_page(self.stored, self._secrets)
             self._told = reader
         return Row(row)
 
-    def _reader(self) -> Values:
-        return current_instance().values if outages.running.get() == "pipeline" else step_values(self._group)
+    def _reader(self, step: Values | None) -> Values:
+        if outages.running.get() == "pipeline":
+            return current_instance().values
+        return running_step_values() or step or Values(self._group)
 
     def shown(self, offset: int) -> Any:
         if self._is_hidden:
@@ -92,6 +94,8 @@ class Rows(Sequence[Row]):
         self._skip = 0
         self._count = len(self._held)
         self._open_page: _Page | None = None
+        # Inside an activity, so that the step also hears of the secrets that its other threads read.
+        self._of_step: Values | None = None
 
     @classmethod
     def collect(cls, rows: Iterable[Mapping[str, Any]]) -> Self:
@@ -126,14 +130,16 @@ class Rows(Sequence[Row]):
         number, offset = divmod(self._skip + index % self._count, _PAGE)
         if (page := self._open_page) is None or page.stored != self._pages[number]:
             page = self._open_page = _Page(self._pages[number], self._group)
-        return page.row(offset)
+        return page.row(offset, self._of_step)
 
     def _slice(self, wanted: range) -> "Rows":
         if not self._pages or not wanted or wanted.step != 1:
             return Rows(self[index] for index in wanted)
         first, skip = divmod(self._skip + wanted[0], _PAGE)
         pages = self._pages[first : (self._skip + wanted[-1]) // _PAGE + 1]
-        return Rows.from_stored({"group": self._group, "pages": pages, "skip": skip, "count": len(wanted)})
+        part = Rows.from_stored({"group": self._group, "pages": pages, "skip": skip, "count": len(wanted)})
+        part._of_step = self._of_step
+        return part
 
     def __iter__(self) -> Iterator[Row]:
         return map(self.__getitem__, range(self._count))
@@ -145,6 +151,9 @@ class Rows(Sequence[Row]):
 
     def __repr__(self) -> str:
         return f"Rows({self._count:,} rows)" if self._count > _SHOWN else f"Rows({list(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows.from_stored, (self.to_stored(),)
 
     def to_stored(self) -> Any:
         if not self._pages:
@@ -158,6 +167,7 @@ class Rows(Sequence[Row]):
         rows = cls()
         rows._group, rows._pages = stored["group"], stored["pages"]
         rows._skip, rows._count = stored["skip"], stored["count"]
+        rows._of_step = running_step_values()
         return rows
 
     def to_shown(self) -> Any:

@@ -11,8 +11,8 @@ from headrace.errors import Fail
 from headrace.escapes import text_of_bytes
 from headrace.settings import Setting
 
-_SHORTEST_NUMBER = 4
-"""Among other values, a shorter number is a count or an id that any run is full of."""
+_SMALL_NUMBER = re.compile(r"[0-9.]{1,3}")
+"""Among other values, this is a count or an id that any run is full of."""
 _ROWS = "headrace.engine.rows:Rows"
 _SETTING = codec.name_of(Setting)
 # These fields hold whole documents, with a secret here and there which their classes name by themselves.
@@ -75,11 +75,9 @@ def _hidden(name: str, fields: dict[str, Any], *marked: str) -> Iterator[Any]:
 
 
 def _texts(node: Any, *, is_alone: bool = False) -> Iterator[str]:
-    if isinstance(node, str):
-        if node.strip():
-            yield node
-    elif type(node) in (int, float):
-        if len(text := repr(node).removeprefix("-")) >= _SHORTEST_NUMBER or is_alone:
+    if type(node) in (str, int, float):
+        text = node if isinstance(node, str) else repr(abs(node))
+        if text.strip() and (is_alone or not _SMALL_NUMBER.fullmatch(text)):
             yield text
     elif isinstance(node, dict) and "$" in node:
         yield from _tagged_texts(node["$"], node["v"])

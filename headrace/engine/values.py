@@ -24,6 +24,8 @@ from headrace.redaction import (
     has_credential,
     keeping_secrets_in,
     known_secrets,
+    mask,
+    mask_credentials,
     redact,
 )
 from headrace.secret_set import SecretSet
@@ -77,9 +79,9 @@ class Values:
         if self._secret_pages:  # Any part of the value may have come from them.
             hide = True
             self.secrets.update(secret_texts.of_value(text))
-        if sealed:
-            self.secrets.update(secret_texts.of_hidden_fields(text))
-        text = self._sealed_if_needed(text, self.secrets_in(text), hide=hide, sealed=sealed)
+        if own := secret_texts.of_hidden_fields(text) if sealed else []:
+            self.secrets.update(own)
+        text = self._sealed_if_needed(text, [*self.secrets_in(text), *own], hide=hide, sealed=sealed)
         return text if len(text) <= self.largest_inline else self._by_reference(text)
 
     def pack_page(self, rows: list[dict[str, Any]], *, hide: bool) -> str:
@@ -91,7 +93,7 @@ class Values:
             self._secret_pages[page] = None
             return page
         own = secret_texts.of_hidden_fields(text) if encoder.has_hidden_field else []
-        found = sorted({*own, *self.secrets_in(text)})
+        found = [*self.secrets_in(text), *own]
         page = self._by_reference(self._sealed_if_needed(text, found, sealed=encoder.has_hidden_field))
         if own:
             self.follow_in_page(page, own)
@@ -99,7 +101,7 @@ class Values:
 
     def _sealed_if_needed(self, text: str, found: list[str], *, hide: bool = False, sealed: bool) -> str:
         if hide or sealed or found or has_credential(text):
-            return "!" + seal(json.dumps([hide, found, text]), self.group)
+            return "!" + seal(json.dumps([hide, sorted(set(found)), text]), self.group)
         return text
 
     def secrets_in(self, encoded: str) -> list[str]:
@@ -172,9 +174,17 @@ class Values:
         return self.redact(value) if isinstance(value, str) else value
 
     def redact(self, text: str) -> str:
+        if outages.running.get() == "pipeline":
+            # Pipeline code may see this text, and the process that replays it will have read other settings.
+            return mask_credentials(mask(text, self.secrets))
         from_pages = (SecretSet(secrets).spans_in(text) for secrets in self._secrets_by_page())
         quoted = [text[start:end] for spans in from_pages for start, end in spans]
         return redact(text, self.secrets, self._read, *([SecretSet(quoted)] if quoted else []))
+
+    def redact_code(self, code: str) -> str:
+        """An error's code decides what a pipeline does, so a short secret that is in it by chance stays."""
+        masked = self.redact(code)
+        return masked if len(code) - len(masked.replace(MASK, "")) >= SHORTEST_SECRET else code
 
     def _secrets_by_page(self) -> Iterator[list[str]]:
         for page in list(self._secret_pages):
@@ -220,9 +230,13 @@ def used_by_step(values: Values) -> Iterator[None]:
         _of_step.reset(token)
 
 
+def running_step_values() -> Values | None:
+    return _of_step.get(None)
+
+
 def step_values(group: str) -> Values:
     """For code inside a step that stores values by itself, so that it knows the step's secrets."""
-    return _of_step.get(None) or Values(group)
+    return running_step_values() or Values(group)
 
 
 def blob_prefix(group: str) -> str:

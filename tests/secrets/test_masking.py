@@ -1,0 +1,128 @@
+import copy
+import json
+import pickle
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from headrace import Rows, Setting
+from headrace.engine.values import Values, used_by_step
+from headrace.escapes import BareText, bare
+from headrace.redaction import mask
+from headrace.secret_set import SecretSet
+from tests.secrets.project.pipelines.quoting import QUOTINGS, quoted
+
+AWKWARD = st.lists(st.sampled_from([*"\\'\"\n\t %+&;#<nxuU025c\0\x85é😀", "amp;", "%25", "\\x", "\\u00"]))
+TEXTS = AWKWARD.map("".join) | st.text()
+WAYS = st.lists(st.sampled_from(list(QUOTINGS)), max_size=3)
+OTHERS = [f"another-{number}" for number in range(200)]
+
+
+@dataclass
+class Key:
+    content: object = field(repr=False)
+
+
+@settings(max_examples=400)
+@given(TEXTS, WAYS, st.sampled_from([[], OTHERS]))
+@example("\\", ["repr", "repr"], [])
+@example("Ã\xa0", ["ascii"], [])
+def test_a_secret_is_masked_however_it_is_quoted(middle, ways, others):
+    secret = f"KEY{middle}ZZ"
+    secrets, text = SecretSet([secret, *others]), quoted(f"before:{secret}:after", ways)
+    masked = mask(text, secrets)
+    assert masked.count("***") == 1
+    assert ("before" in masked, "KEY" in masked, "ZZ" in masked, "after" in masked) == (
+        True,
+        False,
+        False,
+        True,
+    )
+    assert secrets.found_in(text) == {secret}
+
+
+@given(TEXTS)
+def test_both_ways_to_the_bare_form_agree(text):
+    assert BareText(text).text.strip() == bare(text)
+
+
+@settings(max_examples=200)
+@given(TEXTS.filter(str.strip))
+def test_any_text_is_followed_into_another_value(secret):
+    values = Values("group")
+    values.keep_secret(secret)
+    stored = values.pack([secret])
+    assert (stored[0], Values("group").show(stored)) == ("!", ["***"])
+
+
+@pytest.mark.parametrize("way", [[], ["json"], ["url"]])
+def test_what_a_cut_leaves_of_a_secret_is_masked(way):
+    secret = "first é part, second\npart and the rest"
+    text = quoted(secret, way).strip('"')
+    for cut in range(20, len(text)):
+        assert "first" not in mask(f"got {text[:cut]}… (9 more characters)", [secret])
+        assert "rest" not in mask(f"got ... {text[-cut:]} today", [secret])
+
+
+@pytest.mark.parametrize(
+    ("secrets", "text", "masked"),
+    [
+        (["abcdef", "defghi"], "-abcdefghi-", "-***-"),
+        (["ab"], "ab cabin 'ab' a\nb", "*** cabin '***' a\nb"),
+        (["4711"], "pin4711 147110", "pin*** 147110"),
+        (["tom@home"], "DOMAIN%5Ctom%40home", "DOMAIN%5Ct***"),
+        (["password"], "pass word, waiting...", "pass word, waiting..."),
+    ],
+)
+def test_only_the_secret_is_masked(secrets, text, masked):
+    assert mask(text, secrets) == mask(text, [*secrets, *OTHERS]) == masked
+
+
+@pytest.mark.parametrize(
+    "secret", [b"\xff\x00key", Decimal("1234.50"), UUID(int=7), date(1999, 1, 31), 987654]
+)
+def test_a_secret_that_is_no_text_is_followed(secret):
+    values = Values("group")
+    opened = Values("group")
+    opened.unpack(values.pack([Key(secret)]))
+    assert Values("group").show(opened.pack({"again": secret})) == {"again": "***"}
+    assert opened.redact(f"no {secret}!") in ("no ***!", "no b'***'!")
+
+
+def test_the_name_of_a_setting_and_small_numbers_in_a_row_are_no_secrets():
+    values = Values("group")
+    values.pack(Key(Setting("API_KEY")))
+    values.keep_secret([{"id": 12, "line": "7", "ok": True}])
+    assert values.secrets == set()
+
+
+def test_a_shard_inherits_a_bounded_list_and_the_rest_with_the_values():
+    parent, shard = Values("group"), Values("group")
+    parent.keep_secret([f"secret-{number}!" for number in range(5000)])
+    shard.absorb(json.loads(json.dumps(parent.export())))
+    assert len(shard.secrets) == 1000
+    shard.unpack(parent.pack("secret-4999!"))
+    assert shard.redact("secret-0! secret-4999!") == "*** ***"
+
+
+def test_a_step_holds_a_bounded_number_of_secrets_however_many_rows_it_reads():
+    writer, step = Values("group"), Values("group")
+    pages = [writer.pack_page([{"pw": f"zq{p}-{n}!"} for n in range(1000)], hide=True) for p in range(15)]
+    with used_by_step(step):
+        rows = Rows.from_stored({"group": "group", "pages": pages, "skip": 0, "count": 15_000})
+        last = list(rows)[-1]
+    assert (len(writer.secrets), len(step.secrets)) == (0, 10_000)
+    assert step.redact(f"no {last}") == "no {'pw': '***'}"
+    assert Values("group").show(step.pack(last)) == "***"
+    assert copy.deepcopy(rows)[-1] == pickle.loads(pickle.dumps(rows))[-1] == last
+
+
+def test_an_errors_code_keeps_a_short_secret_but_not_a_long_one():
+    values = Values("group")
+    values.absorb(["Time", "hunter2"])
+    assert (values.redact_code("TimedOut"), values.redact_code("No-hunter2")) == ("TimedOut", "No-***")
