@@ -9,6 +9,7 @@ import msgspec
 from headrace import clock
 from headrace.engine.messages import Call
 from headrace.engine.outages import shielded
+from headrace.engine.stop import Stop
 from headrace.errors import Fail
 from headrace.runs import records
 from headrace.runs.records import Record
@@ -20,7 +21,8 @@ MOST_DELIVERIES = 30
 _SUSPECT_AFTER = 2
 _SOONEST_REDELIVERY = 60
 
-_one_suspect_at_a_time = threading.Lock()
+_suspects = threading.Condition()
+_running_suspects: set[Stop] = set()
 _took_over = clock.seconds()
 
 
@@ -45,7 +47,7 @@ def may_repeat(call: Call) -> bool:
 
 
 @contextmanager
-def counted(call: Call) -> Iterator[None]:
+def counted(call: Call, stop: Stop) -> Iterator[None]:
     """Count a delivery that may be a repeat; fresh ones cost no write.
 
     Suspects run one at a time, and a delivery that ends is not held against its step even if its result
@@ -60,7 +62,7 @@ def counted(call: Call) -> Iterator[None]:
             "running out of memory or crashing the interpreter; try it on less data.",
             "ProcessKilled",
         )
-    with _one_suspect_at_a_time if deaths >= _SUSPECT_AFTER else nullcontext():
+    with _alone_among_suspects(stop) if deaths >= _SUSPECT_AFTER else nullcontext():
         count.started += 1
         _store(partition, key, count)
         try:
@@ -68,6 +70,22 @@ def counted(call: Call) -> Iterator[None]:
         finally:
             count.ended += 1
             _store(partition, key, count)
+
+
+@contextmanager
+def _alone_among_suspects(stop: Stop) -> Iterator[None]:
+    """One that has been given up may hang for ever, so it is not waited for."""
+    with _suspects:
+        while any(other.reason is None for other in _running_suspects):
+            stop.check()
+            _suspects.wait(0.1)
+        _running_suspects.add(stop)
+    try:
+        yield
+    finally:
+        with _suspects:
+            _running_suspects.remove(stop)
+            _suspects.notify()
 
 
 @shielded

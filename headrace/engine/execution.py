@@ -108,7 +108,7 @@ def _try(target: Activity[..., Any], call: Call, reply: Reply, stop: Stop) -> No
     arguments: dict[str, Any] = {}
     try:
         arguments = codec.decode(text)
-        counted = deliveries.counted(call) if deliveries.may_repeat(call) else nullcontext()
+        counted = deliveries.counted(call, stop) if deliveries.may_repeat(call) else nullcontext()
         with counted, running_as(step), used_by_step(values):
             stop.check()
             result = (call_function if call.internal else caller)(target, step, target.bind(arguments))

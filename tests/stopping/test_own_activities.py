@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from headrace.api.adf.activity_runs import _tries
+from headrace.engine import deliveries
 from headrace.runs import control, executing, purge
 from headrace.runs.stopping import still_running
 from headrace.state.sqlite import SqliteState
@@ -134,3 +135,12 @@ def test_a_hung_step_does_not_keep_the_command_from_exiting(command):
     process = command("run", "hangs_in_a_pool")
     assert "Stopping" in process.communicate(timeout=60)[0]
     assert process.returncode == 1
+
+
+def test_a_hung_step_that_is_suspected_of_killing_its_process_holds_up_no_other(host, work, monkeypatch):
+    monkeypatch.setattr(deliveries, "may_repeat", lambda _: True)
+    monkeypatch.setattr(deliveries, "_SUSPECT_AFTER", 0)
+    run_id = host.start("hangs")
+    wait_until(lambda: work.seen)
+    cancel(host, run_id)
+    assert host.run("quick", timeout=20)["output"] == 1

@@ -12,7 +12,7 @@ from headrace import Fail, Files, Http, Sql, Table
 from headrace.engine.context import running_as
 from headrace.engine.stop import Stop
 from headrace.stores.files import open_store
-from headrace.transfer.run import delete_copied
+from headrace.transfer.moves import delete_copied
 from tests.support.azurite import ACCOUNT, KEY
 from tests.support.databases import load, new_step, records, run, select, use_database
 
@@ -54,7 +54,7 @@ def test_files_stay(name, change, size):
         "copy": lambda: copy.function(Files(f"{name}/a"), Files(f"{name}/b")),
         "write": write,
         "delete": lambda: delete.function(Files(f"{name}/"), whole_container=True),
-        "delete moved": lambda: delete_copied(Files(f"{name}/"), before),
+        "delete moved": lambda: delete_copied(Files(f"{name}/"), before, has_receipts=False),
     }
     with running_as(unwanted_step()), pytest.raises(Fail, match="Not wanted"):
         changes[change]()
