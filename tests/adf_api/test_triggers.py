@@ -15,13 +15,14 @@ from headrace.adf.triggers import map_triggers
 from headrace.engine.run import ArrivedFile
 from headrace.errors import Fail
 from headrace.local.checking import check_project
+from headrace.runs import control
 from headrace.runs.listing import list_runs
 from headrace.stores.selection import Pattern
 from headrace.triggers import registry
 from headrace.triggers.functions import tick
 from headrace.triggers.overview import describe_triggers
 from orchestrators.adf import json_pipelines
-from tests.adf.documents import CORPUS, expression, needs_corpus, reference, resource, typed, write
+from tests.adf.documents import CORPUS, copy, expression, needs_corpus, reference, resource, typed, write
 from tests.adf_api.clients import FACTORY, GROUP
 from tests.support.hosts import open_host, write_pipelines
 from tests.support.processes import wait_until
@@ -254,3 +255,27 @@ def test_every_real_trigger_is_mapped_or_refused_by_name(monkeypatch):
                 ] += 1
     registry.load([])
     assert outcomes == {"started": 24, "stopped": 18, "names no pipeline": 5, "'scope' must be": 1}
+
+
+@pytest.mark.parametrize("by", ["fileName", "wildcardFileName"])
+def test_a_rerun_does_not_move_the_file_that_replaced_its_own(project, folder, by):
+    name = expression("@pipeline().parameters.file")
+    read = {"deleteFilesAfterCompletion": True} | ({by: name} if by == "wildcardFileName" else {})
+    folder.blobs("In", "Binary", "in/a.csv" if by == "fileName" else "in/")
+    folder.blobs("Out", "Binary", "out/blocked/")
+    folder.pipeline(
+        "Load", copy("Move", "In", "Out", read={"storeSettings": read}), parameters=typed(file="String")
+    )
+    trigger(project, "Arrives", "BlobEvents", CREATED, use("Load", file="@triggerBody().fileName"))
+    folder.put("out/blocked", "A file where the folder should be.")
+    with open_host(project, HEADRACE_OFFLINE="1") as host:
+        tick(host.client)
+        folder.put("in/a.csv", "old")
+        (arrives,) = registry.file_triggers()
+        arrives.offer(host.client, arrives.store().file("in/a.csv"), just_created=True)
+        (first,) = list_runs(host.client).runs
+        assert host.wait(first.id, 30)["status"] == "Failed"
+        (folder.storage / "out/blocked").unlink()
+        folder.put("in/a.csv", "newer")
+        assert "SourceReplaced" in host.wait(control.rerun(host.client, first.id), 30)["error"]["message"]
+    assert folder.stored() == {"in/a.csv": "newer"}
