@@ -167,7 +167,7 @@ def test_rows_that_table_storage_took_before_a_fault_are_not_doubled(disk, name,
 
     values = [f"b{number:03}" for number in range(150)]
     disk.put({f"in/{name}": content(values)})
-    submit = LocalTable.submit
+    submit = LocalTable._submit
 
     def only_full_batches(table, action, entities):
         if len(entities) < 100:
@@ -175,7 +175,7 @@ def test_rows_that_table_storage_took_before_a_fault_are_not_doubled(disk, name,
         return submit(table, action, entities)
 
     with monkeypatch.context() as patch:
-        patch.setattr(LocalTable, "submit", only_full_batches)
+        patch.setattr(LocalTable, "_submit", only_full_batches)
         with pytest.raises(Transient):
             Move(disk, "table", "in/").copy()
     disk.put({f"in/a{name}": content(["a"])})
