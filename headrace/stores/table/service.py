@@ -1,9 +1,10 @@
 """What the reader and the writer need of a table, wherever it is kept."""
 
+import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from typing import Literal
+from collections.abc import Callable, Generator
+from typing import Any, Literal
 
 from headrace.datasets import Table
 from headrace.engine.context import in_this_step
@@ -25,9 +26,8 @@ class Service(ABC):
     def __init__(self, name: str, connection: str) -> None:
         self.name = name
         self.connection = connection
-        # The writer calls these on threads of its own.
-        self.get = in_this_step(self._get)
-        self.submit = in_this_step(self._submit)
+        # The writer has threads of its own.
+        self._as_step: Callable[..., Any] = in_this_step(operator.call)
 
     @abstractmethod
     def tables(self) -> list[str]: ...
@@ -43,12 +43,19 @@ class Service(ABC):
     def entities(self, condition: str | None = None, *, keys_only: bool = False) -> Generator[Record]:
         """Those that match an OData filter, in key order."""
 
+    def get(self, partition_key: str, row_key: str) -> Record | None:
+        found: Record | None = self._as_step(self._get, partition_key, row_key)
+        return found
+
+    def submit(self, action: Action, entities: list[Record]) -> bool:
+        """Change up to 100 entities of one partition, all or none. False if one to create exists."""
+        return bool(self._as_step(self._submit, action, entities))
+
     @abstractmethod
     def _get(self, partition_key: str, row_key: str) -> Record | None: ...
 
     @abstractmethod
-    def _submit(self, action: Action, entities: list[Record]) -> bool:
-        """Change up to 100 entities of one partition, all or none. False if one to create exists."""
+    def _submit(self, action: Action, entities: list[Record]) -> bool: ...
 
     def missing(self, advice: str = "") -> Fail:
         similar = did_you_mean(self.name, self.tables())
