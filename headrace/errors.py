@@ -58,6 +58,8 @@ class StepFailed(Exception):
         self.results = list(results)
         self.during: BaseException | None = None
         """The exception whose handler had started the step, if any."""
+        self.causes: Sequence[BaseException] = ()
+        """Other exceptions that had a part in it, such as those that ended the branches of a gather."""
 
 
 def nearest(name: str, known: Iterable[str]) -> list[str]:

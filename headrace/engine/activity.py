@@ -7,16 +7,20 @@ from collections.abc import Callable
 from typing import Any, Self, Unpack, overload
 
 from headrace.engine import catalog, codec
-from headrace.engine.instance import Instance, replay_broken
+from headrace.engine.instance import Instance, digest, replay_broken
 from headrace.engine.messages import Call, Reply, from_wire, to_wire
 from headrace.engine.options import Choices, Options, Retry
+from headrace.engine.recall import reply_key
+from headrace.engine.reruns.plan import guard_of
 from headrace.engine.steps import (
     OpenStep,
     Pending,
+    answer_from_shard,
     error_of,
     pack_input,
     retrying,
     shortened,
+    stop_if_asked,
     tracked,
     within,
 )
@@ -24,6 +28,7 @@ from headrace.errors import Fail, StepFailed, Transient
 from headrace.runs.records import FORMAT, Attempt
 
 _TRIES_TOLD_IN_FULL = 20
+_OWN_PACKAGES = ("activities.", "orchestrators.adf.")
 
 
 class Activity[**P, R]:
@@ -36,6 +41,8 @@ class Activity[**P, R]:
         self.function = function
         """The plain function, for calling it outside a pipeline."""
         self.internal = internal
+        self.notes_effects = function.__module__.startswith(_OWN_PACKAGES)
+        """Whether what it says of its reads and writes is all that it does, as with the built-in ones."""
         self.reference = f"{function.__module__}:{function.__qualname__}"
         self.function_name = catalog.activity_function_name(function.__module__, function.__qualname__)
         name = choices.get("name", function.__name__)
@@ -123,11 +130,28 @@ async def _run_step(
 ) -> Any:
     if instance.scope.secret:
         target = target.options(secret=True)
-    options = target.chosen
+    options, plan = target.chosen, instance.scope.plan
     text, stored = pack_input(instance, arguments, options.secret_input)
     identity = target.function_name + text
     with OpenStep(instance, options.name, options.type, place, identity=identity, input=stored) as step:
         record = step.record
+        record.key = key = (step.earlier and step.earlier.key) or digest(instance.salt, record.id)
+
+        def call_for(number: int) -> Call:
+            call = _message(instance, target, record.id, record.name, stored, number)
+            call.key = None if instance.spec.reuse_from else key
+            call.lineage, call.guard = (
+                instance.spec.lineage,
+                plan.guard() if plan else guard_of(instance.spec),
+            )
+            call.is_handler = record.handles is not None
+            return call
+
+        if instance.rehearsal:
+            await instance.rehearsal.activity(step, target, call_for(1))
+        if await step.recall():
+            return instance.values.unpack(record.output or "null")
+        step.goes_live()
 
         async def attempt(number: int) -> Any:
             tried = Attempt(queued=instance.seconds)
@@ -142,11 +166,11 @@ async def _run_step(
                 raise
 
         async def work(number: int, tried: Attempt) -> Any:
-            reply = await _call(instance, target, record.id, record.name, stored, number, place)
+            reply = await _call(instance, target, call_for(number), place)
             tried.started, tried.ended = reply.started, reply.ended
-            record.output, record.key, record.reused = reply.output, reply.key, reply.reused
+            record.output, record.effects, record.reused = reply.output, reply.effects, reply.reused
             if reply.continuation is None:
-                return _result(instance, reply)
+                return _result(instance, reply, record.name)
             step.changed()
             return await _continue(instance, step, reply.continuation, options)
 
@@ -156,7 +180,7 @@ async def _run_step(
 async def _continue(instance: Instance, step: OpenStep, continuation: str, options: Options) -> Any:
     name, args = instance.values.unpack(continuation)
     instance.scope.secret = bool(options.secret)
-    instance.scope.retry = options.retry
+    instance.scope.retry, instance.scope.continues = options.retry, True
     try:
         result = await codec.find(name)(*args)
     except StepFailed as inner:
@@ -179,22 +203,22 @@ async def _run_unrecorded(
     step_id, stored = instance.scope.next_id(name, ""), instance.values.pack(arguments)
 
     async def attempt(number: int) -> Any:
-        return _result(instance, await _call(instance, target, step_id, name, stored, number, place))
+        call = _message(instance, target, step_id, name, stored, number)
+        if instance.rehearsal:
+            return _result(instance, await instance.rehearsal.unrecorded(target, call), name)
+        reply = await _call(instance, target, call, place)
+        if instance.log is not None and not instance.scope.continues:
+            instance.log.replies[reply_key(step_id, number)] = reply
+        return _result(instance, reply, name)
 
     return await retrying(instance, target.chosen.retry, attempt)
 
 
-async def _call(
-    instance: Instance,
-    target: Activity[..., Any],
-    step_id: str,
-    name: str,
-    stored: str,
-    attempt: int,
-    place: str,
-) -> Reply:
+def _message(
+    instance: Instance, target: Activity[..., Any], step_id: str, name: str, stored: str, attempt: int
+) -> Call:
     options, spec, now = target.chosen, instance.spec, instance.seconds
-    call = Call(
+    return Call(
         format=FORMAT,
         step_id=step_id,
         name=name,
@@ -208,29 +232,37 @@ async def _call(
         deadline=None if options.timeout is None else now + options.timeout,
         secret_input=options.secret_input,
         secret_output=options.secret_output,
+        read_only=options.read_only,
         reuse_from=spec.reuse_from,
         internal=target.internal,
         position="" if target.internal else instance.scope.position.removesuffix("."),
     )
+
+
+async def _call(instance: Instance, target: Activity[..., Any], call: Call, place: str) -> Reply:
+    name = call.name
     instance.scheduler.check_alive()
+    if reply := await answer_from_shard(instance, reply_key(call.step_id, call.attempt)):
+        return reply
     durable = instance.context.call_activity(target.function_name, input=to_wire(call), return_type=dict)
-    instance.note_action(name, place, len(stored) + 500)
+    instance.note_action(name, place, len(call.arguments) + 500)
     await instance.scheduler.wait(durable)
     if durable.is_failed:  # The function reports its own errors, so this one is the platform's.
         reason = shortened(durable.get_exception().details.message)
         raise Transient(f"The host could not finish '{name}': {reason}", "HostFailure")
     reply = from_wire(durable.get_result(), Reply)
-    if reply.step_id != step_id:
+    if reply.step_id != call.step_id and instance.checks_ids:
         raise replay_broken(f"At {place} the step '{name}' now has another name or other arguments.", name)
     if reply.run_stopped:
         await instance.cancel_from_within()
     return reply
 
 
-def _result(instance: Instance, reply: Reply) -> Any:
+def _result(instance: Instance, reply: Reply, name: str) -> Any:
     output = None if reply.output is None else instance.values.unpack(reply.output)
     if (error := reply.error) is None:
         return output
+    stop_if_asked(error, name)
     failure = (
         Transient(error.message, error.code, reply.retry_after)
         if error.transient

@@ -71,7 +71,16 @@ def set_source(name: str, source: Source) -> None:
     _sources[name] = source
 
 
+_version = [object()]
+
+
+def version() -> object:
+    """Differs once the pipelines have been loaded again."""
+    return _version[0]
+
+
 def reset() -> None:
+    _version[0] = object()
     _sources.clear()
     broken.clear()
 

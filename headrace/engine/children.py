@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from headrace.engine import format1
 from headrace.engine.activity import internal_activity
 from headrace.engine.client import durable_client
-from headrace.engine.instance import Instance, OrchestrationFailed, derived_id, replay_broken
+from headrace.engine.instance import Instance, OrchestrationFailed, derived_id, digest, replay_broken
 from headrace.engine.messages import Reply, from_wire, to_wire
-from headrace.engine.reuse import recall
 from headrace.engine.run import Trigger
 from headrace.engine.scheduler import Aborted
 from headrace.engine.specs import make_spec
-from headrace.engine.steps import OpenStep, Pending, pack_input, tracked
+from headrace.engine.steps import OpenStep, Pending, answer_from_shard, pack_input, stop_if_asked, tracked
 from headrace.errors import Fail, Transient
 from headrace.runs import records
 from headrace.runs.launch import launch
@@ -32,8 +32,12 @@ def run_child(
 ) -> Pending[Any]:
     async def start(instance: Instance, place: str) -> Any:
         with _open(instance, pipeline, given, place, "run") as step:
-            if not await recall(instance, step):
+            if instance.rehearsal:
                 spec = _spec(instance, step, pipeline, given, waited_for=True)
+                await instance.rehearsal.child(step, pipeline.chosen, spec)
+            if not (await step.recall() or await format1.recall(instance, step)):
+                spec = _spec(instance, step, pipeline, given, waited_for=True)
+                step.goes_live()
                 try:
                     await _run_and_wait(instance, step, spec)
                 except Fail as failure:
@@ -56,10 +60,16 @@ def start_child(
 ) -> Pending[str]:
     async def start(instance: Instance, place: str) -> str:
         with _open(instance, pipeline, given, place, "start") as step:
-            if not await recall(instance, step):
+            if instance.rehearsal:
                 spec = _spec(instance, step, pipeline, given, waited_for=False)
+                await instance.rehearsal.child(step, pipeline.chosen, spec)
+            if not (await step.recall() or await format1.recall(instance, step)):
+                spec = _spec(instance, step, pipeline, given, waited_for=False)
+                step.goes_live()
+                # A start that was cut off may have happened, and an id starts only once.
+                step.record.key = (step.earlier and step.earlier.key) or _child_id(instance, step)
                 # Not a sub-orchestration: Durable keeps a parent open until those have ended.
-                step.record.child = await _start_run(_child_id(instance, step), to_wire(spec))
+                step.record.child = await _start_run(step.record.key, to_wire(spec))
                 step.set_output(describe(step.record.child, None) if describe else step.record.child)
             return str(step.record.child)
 
@@ -84,7 +94,7 @@ def _open(
 
 
 def _child_id(instance: Instance, step: OpenStep) -> str:
-    return derived_id(instance.run_id, step.record.id)
+    return derived_id(instance.salt, step.record.id)
 
 
 def _spec(
@@ -101,7 +111,7 @@ def _spec(
             f"Child runs are nested over {DEEPEST} deep at {step.place}. Does it call itself?",
             "TooDeep",
         )
-    trigger = Trigger("PipelineActivity", parent.pipeline, instance.scheduler.now)
+    trigger = Trigger("PipelineActivity", parent.pipeline, instance.scheduler.seen_now)
     spec = make_spec(
         pipeline,
         pipeline.check(given),
@@ -109,11 +119,17 @@ def _spec(
         instance.values,
         factory=parent.factory,
         seed=step.record.id,
+        salt=digest(instance.salt, step.record.id, "child"),
         created=instance.seconds,
     )
     spec.parent, spec.parent_pipeline, spec.waited_for = instance.run_id, parent.pipeline, waited_for
+    spec.parent_seen_as = parent.seen_as
     if waited_for:
         spec.depth, spec.reuse_from = parent.depth + 1, parent.reuse_from
+        spec.lineage, spec.repair = parent.lineage, parent.repair
+        spec.plan = instance.scope.plan.ref if instance.scope.plan else None
+        if earlier := step.earlier:
+            spec.seen_as, spec.seed = earlier.child_seen_as, earlier.child_seed or spec.seed
         spec.alerted_above = spec.alert is not None and spec.alert == parent.alert
     return spec
 
@@ -124,6 +140,17 @@ async def _run_and_wait(instance: Instance, step: OpenStep, spec: RunSpec) -> No
     step.changed()
     instance.journal.note_link(records.CHILD + child_id)
     instance.scheduler.check_alive()
+    reply = await answer_from_shard(instance, child_id) or await _reply_of(instance, step, child_id, spec)
+    if reply.error is not None:
+        stop_if_asked(reply.error, record.name)
+        failure = (Transient if reply.error.transient else Fail)(reply.error.message, reply.error.code)
+        failure.is_redacted = True
+        raise failure
+    record.output = reply.output
+
+
+async def _reply_of(instance: Instance, step: OpenStep, child_id: str, spec: RunSpec) -> Reply:
+    record = step.record
     ended = instance.start_child(spec.function, child_id, to_wire(spec))
     instance.note_action(record.name, step.place, len(spec.arguments) + len(spec.definition or "") + 1000)
     try:
@@ -132,15 +159,10 @@ async def _run_and_wait(instance: Instance, step: OpenStep, spec: RunSpec) -> No
         instance.cancel_child(child_id)
         raise
     if durable.is_failed:
-        error = OrchestrationFailed.read(durable.get_exception().details.message)
-        raise Fail(error.message, error.code)
+        return Reply(error=OrchestrationFailed.read(durable.get_exception().details.message))
     reply = from_wire(durable.get_result(), Reply)
-    if reply.step_id != record.id:
+    if reply.step_id != spec.seed and instance.checks_ids:
         raise replay_broken(
             f"At {step.place} the child run '{record.name}' now has other arguments.", record.name
         )
-    if reply.error is not None:
-        failure = (Transient if reply.error.transient else Fail)(reply.error.message, reply.error.code)
-        failure.is_redacted = True
-        raise failure
-    record.output = reply.output
+    return reply

@@ -1,28 +1,33 @@
 """The worker's side of a step: the activity function that Durable calls."""
 
+import contextvars
 import logging
 import random
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from functools import partial
 from inspect import BoundArguments
 from typing import Any
 
 from headrace import clock
-from headrace.engine import codec, deliveries, outages, places, watch
+from headrace.engine import codec, deliveries, format1, outages, places, watch
 from headrace.engine.activity import Activity
 from headrace.engine.context import Continuation, Step, running_as
+from headrace.engine.effects import Effect, noting_effects
 from headrace.engine.instance import digest
 from headrace.engine.messages import Call, Reply, from_wire, to_wire
+from headrace.engine.reruns import writes
+from headrace.engine.reruns.questions import NEEDS_CHOICE
+from headrace.engine.reruns.reporters import only_reports
+from headrace.engine.reruns.touches import pack_effects
 from headrace.engine.steps import shortened
 from headrace.engine.stop import Stop
 from headrace.engine.values import Values, used_by_step
 from headrace.errors import Fail, Transient
-from headrace.runs import records
 from headrace.runs.records import Error
 
+_NOT_A_READ = "NotARead"
 _MOST_IMPORT_CLASHES = 5
 _SECONDS_BETWEEN_LOOKS = 0.02
 
@@ -55,21 +60,17 @@ def execute(target: Activity[..., Any], message: Any) -> dict[str, Any]:
     """Run one try of a step. The function's own errors come back in the reply, with their codes."""
     call = from_wire(message, Call)
     reply = Reply(step_id=call.step_id, started=clock.seconds())
-    earlier = (
-        outages.outlast(partial(records.load_reusable, call.reuse_from, call.step_id))
-        if call.reuse_from and not call.internal
-        else None
-    )
-    if earlier and earlier.finished:
-        reply.output, reply.reused = earlier.output, True
-    else:
-        reply.key = earlier.key if earlier else None
-        role = outages.running.set("step")
-        try:
+    role = outages.running.set("step")
+    try:
+        listed = format1.load_reusable(call.reuse_from, call.step_id) if call.reuse_from else None
+        if listed and listed.finished and not call.internal:
+            reply.output, reply.reused = listed.output, True
+        else:
+            call.key = call.key or (listed.key if listed else None)
             with watch.watching(call, reply, int(time.monotonic() / _SECONDS_BETWEEN_LOOKS)) as stop:
                 _try(target, call, reply, stop)
-        finally:
-            outages.running.reset(role)
+    finally:
+        outages.running.reset(role)
     reply.ended = clock.seconds()
     if not call.internal or reply.error:
         outcome = (
@@ -89,11 +90,31 @@ def execute(target: Activity[..., Any], message: Any) -> dict[str, Any]:
     return to_wire(reply)
 
 
-def _try(target: Activity[..., Any], call: Call, reply: Reply, stop: Stop) -> None:
+def read_now(target: Activity[..., Any], call: Call) -> Reply | None:
+    """Run a step on this thread while a rerun is planned. None if it would do more than read at once."""
+    reply = Reply(step_id=call.step_id)
+    contextvars.Context().run(_try, target, call, reply, Stop(), only_reading=True)
+    return None if reply.continuation or (reply.error and reply.error.code == _NOT_A_READ) else reply
+
+
+def _try(
+    target: Activity[..., Any], call: Call, reply: Reply, stop: Stop, *, only_reading: bool = False
+) -> None:
     values = Values(call.group)
+    refusals: dict[Effect, Fail] = {}
+
+    def check(effect: Effect) -> None:
+        try:
+            if only_reading and effect.kind != "read":
+                raise Fail("It is not run while a rerun is planned.", _NOT_A_READ)
+            writes.check_guard(call, values, effect)
+        except Fail as refusal:
+            refusals[effect] = refusal
+            raise
+
     step = Step(
         name=call.name,
-        key=reply.key or digest(call.run_id, call.step_id),
+        key=call.key or digest(call.run_id, call.step_id),
         run_id=call.run_id,
         pipeline=call.pipeline,
         factory=call.factory,
@@ -106,10 +127,13 @@ def _try(target: Activity[..., Any], call: Call, reply: Reply, stop: Stop) -> No
     # Outside the `try`, so that a storage fault is the host's failure, which is retried.
     text = values.unpack_text(call.arguments)
     arguments: dict[str, Any] = {}
+    noted: dict[Effect, None] = {}
     try:
-        arguments = codec.decode(text)
-        counted = deliveries.counted(call, stop) if deliveries.may_repeat(call) else nullcontext()
-        with counted, running_as(step), used_by_step(values):
+        with used_by_step(values):  # Rows that are read on another thread still know their step.
+            arguments = codec.decode(text)
+        may_repeat = deliveries.may_repeat(call) and not only_reading
+        counted = deliveries.counted(call, stop) if may_repeat else nullcontext()
+        with counted, running_as(step), used_by_step(values), noting_effects(check) as noted:
             stop.check()
             result = (call_function if call.internal else caller)(target, step, target.bind(arguments))
         _put_result(values, call, reply, result)
@@ -120,6 +144,24 @@ def _try(target: Activity[..., Any], call: Call, reply: Reply, stop: Stop) -> No
         reply.retry_after = getattr(raised, "retry_after", None) if isinstance(raised, Transient) else None
         if isinstance(raised, Fail) and raised.output is not None:
             reply.output = values.pack(raised.output, hide=call.secret_output)
+    for refusal in refusals.values():  # Whatever the step's code has made of it.
+        if refusal.code in (NEEDS_CHOICE, _NOT_A_READ):
+            reply.error, reply.continuation = _error(refusal, values, transient=False), None
+    if not call.internal:
+        _put_effects(values, target, call, reply, [*noted, *refusals])
+
+
+def _put_effects(
+    values: Values, target: Activity[..., Any], call: Call, reply: Reply, effects: list[Effect]
+) -> None:
+    if target.notes_effects:
+        reply.effects = pack_effects(values, effects)
+    elif call.read_only:
+        reply.effects = pack_effects(values, [Effect("read"), *effects])
+    elif call.is_handler and not effects and only_reports(target.function):
+        reply.effects = pack_effects(values, [Effect("send")])
+    if effects and not (reply.error or reply.continuation):
+        writes.note_writes(call, effects)
 
 
 def _put_result(values: Values, call: Call, reply: Reply, result: Any) -> None:
@@ -139,7 +181,7 @@ def _error(raised: BaseException, values: Values, *, transient: bool) -> Error:
         code, message = type(raised).__name__, places.described(raised)
         transient = transient or _is_network_error(raised)
     return Error(
-        code=shortened(values.redact(code), 200),
+        code=shortened(values.redact_code(code), 200),
         message=shortened(values.redact(message)),
         transient=transient,
     )

@@ -1,14 +1,14 @@
 """`sleep` and `gather`."""
 
 from collections.abc import Awaitable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, overload
 
+from headrace.engine import format1
 from headrace.engine.instance import Instance
 from headrace.engine.options import Duration, in_seconds
-from headrace.engine.reuse import recall
-from headrace.engine.scheduler import Aborted, Branch
-from headrace.engine.steps import OpenStep, Pending, error_of, failure_of, timer, tracked
+from headrace.engine.scheduler import Aborted, Beside, Branch, Trail
+from headrace.engine.steps import OpenStep, Pending, error_of, failure_of, named_step, timer, tracked
 from headrace.errors import Fail, StepFailed
 from headrace.runs.records import Error
 
@@ -25,10 +25,17 @@ def sleep(duration: Duration | datetime, *, name: str = "sleep") -> Pending[None
     async def start(instance: Instance, place: str) -> None:
         stored = instance.values.pack({"until" if isinstance(when, datetime) else "seconds": when})
         with OpenStep(instance, name, "Wait", place, input=stored) as step:
-            if not await recall(instance, step):
-                await timer(instance, when, place)
+            if await step.recall() or await format1.recall(instance, step) or instance.rehearsal:
+                return
+            step.goes_live()
+            await timer(instance, when if isinstance(when, datetime) else ending(step, when), place)
 
     return tracked(name, start)
+
+
+def ending(step: OpenStep, seconds: float) -> datetime:
+    """That long after the step's start, which is in the past for one that began in a shard."""
+    return datetime.fromtimestamp(step.record.start, UTC) + timedelta(seconds=seconds)
 
 
 @overload
@@ -55,10 +62,10 @@ def gather(*branches: Awaitable[Any]) -> Pending[Any]:
         raise Fail(f"gather takes at most {MOST_GATHERED:,} branches. Use for_each for more.", "TooManySteps")
 
     async def start(instance: Instance, place: str) -> list[Any]:
-        running = [
-            instance.scheduler.spawn(branch, instance.scope, beside_others=True) for branch in branches
-        ]
+        beside = Beside(*branches) if len(branches) > 1 else None
+        running = [instance.scheduler.spawn(branch, instance.scope, beside) for branch in branches]
         await _settle(instance, running)
+        instance.scheduler.current.follow(running)
         results = [branch.value for branch in running]
         errors = [
             (index, error_of(branch.error, "gather")) for index, branch in enumerate(running) if branch.error
@@ -69,9 +76,30 @@ def gather(*branches: Awaitable[Any]) -> Pending[Any]:
             return results
         first, all_errors = errors[0][1], [error for _, error in errors]
         message = first.message if len(errors) == 1 else summarise(all_errors, len(running), "branches")
-        raise combined(first.step or "gather", first.step_id, all_errors, message, results)
+        failure = combined(first.step or "gather", first.step_id, all_errors, message, results)
+        failure.causes = [_cause(instance, branch, branch.error) for branch in running if branch.error]
+        raise failure
 
     return tracked("gather", start)
+
+
+def _cause(instance: Instance, branch: Branch[Any], raised: BaseException) -> BaseException:
+    """What ended the branch. Its own exception gets a step, so that the record shows where that was."""
+    if isinstance(raised, StepFailed) or instance.spec.format == 1:
+        return raised
+    current = instance.scheduler.current
+    joined = Trail(current.after, current.clock)
+    current.follow([branch])
+    try:
+        try:
+            raise raised
+        except Exception:
+            with named_step("Fail", "Fail"):
+                raise
+    except StepFailed as recorded:
+        return recorded
+    finally:
+        current.follow([joined, Trail(current.after, joined.clock)])
 
 
 async def _settle(instance: Instance, branches: list[Branch[Any]]) -> None:

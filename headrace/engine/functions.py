@@ -9,9 +9,10 @@ from headrace.engine import catalog
 from headrace.engine.activity import Activity
 from headrace.engine.client import using_client
 from headrace.engine.execution import execute
-from headrace.engine.orchestrators import run_orchestrator, shard_orchestrator
+from headrace.engine.loops.shard import shard_orchestrator
+from headrace.engine.loops.sizes import SHARD_FUNCTION
+from headrace.engine.orchestrators import run_orchestrator
 from headrace.engine.pipeline import DEFINED_ELSEWHERE, Pipeline
-from headrace.engine.stretch import SHARD_FUNCTION
 
 
 def register_engine(app: df.DFApp, pipelines: Iterable[Pipeline[..., Any]]) -> None:

@@ -2,21 +2,30 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 
 from durabletask import task
 
 from headrace.engine import outages, places, sdk
-from headrace.engine.options import Retry
+from headrace.engine.messages import Call, Reply
+from headrace.engine.options import Options, Retry
+from headrace.engine.recall import Plan, Playback, ShardLog
 from headrace.engine.scheduler import Branch, ForeignAwait, Future, Scheduler
 from headrace.engine.values import Values
-from headrace.errors import Fail
+from headrace.errors import Fail, StepFailed
 from headrace.runs.journal import Journal
 from headrace.runs.records import Error, RunSpec, StepRecord
+
+if TYPE_CHECKING:
+    from headrace.engine.activity import Activity
+    from headrace.engine.steps import OpenStep
+
+type Orchestration = Generator[task.Task[Any], Any, dict[str, Any]]
 
 CANCEL_EVENT = "cancel"
 MOST_ACTIONS = 50_000
@@ -87,18 +96,69 @@ class Scope:
     """The retries of the step that is being continued here, for inner steps that do its work."""
     starts_over: bool = True
     """Whether that step may still be retried as a whole, which repeats the inner steps that have finished."""
+    continues: bool = False
+    """Whether these steps finish the work of an activity's step, and are not the user's own."""
+    plan: Plan | None = None
+    playback: Playback | None = None
+    item_key: str | None = None
+    """For an item of a loop: a hash of its value, until its first step has recorded that."""
+    failed: list[StepRecord] = field(default_factory=list)
     _count: int = 0
     _seen: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def last_position(self) -> str:
+        return f"{self.position}{self._count:06d}"
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._count
 
     def next_position(self) -> str:
         self._count += 1
         return f"{self.position}{self._count:06d}"
+
+    def start_over(self, plan: Plan) -> None:
+        """For a pipeline's retry: its steps get the ids that they had before, at new positions."""
+        self.plan = plan
+        self.failed.clear()
+        self._seen.clear()
+
+    def mark_escaped(self, raised: BaseException) -> Iterator[StepRecord]:
+        """Mark and give the failed steps of this scope that led to the exception which ends it."""
+        ids = {each.step_id for each in _chain(raised) if isinstance(each, StepFailed)}
+        for record in self.failed:
+            if record.id in ids or (record.error and record.error.step_id in ids):
+                record.escaped = True
+                yield record
 
     def next_id(self, name: str, arguments: str) -> str:
         """An id that does not shift when other steps are added, removed or finish in another order."""
         first = digest(self.id, name, arguments)
         repeats = self._seen[first] = self._seen.get(first, -1) + 1
         return digest(first, str(repeats)) if repeats else first
+
+
+def _chain(raised: BaseException) -> list[BaseException]:
+    """The exception, those that it was raised from or during, and those that it combines."""
+    found, pending = {}, [raised]
+    while pending:
+        if id(error := pending.pop()) not in found:
+            found[id(error)] = error
+            pending += filter(None, (error.__cause__, error.__context__))
+            if isinstance(error, StepFailed):
+                pending += filter(None, (error.during, *error.causes))
+    return list(found.values())
+
+
+class Rehearsing(Protocol):
+    """Stands in for the outside world while a rerun is being planned."""
+
+    async def activity(self, step: "OpenStep", target: "Activity[..., Any]", call: Call) -> None: ...
+
+    async def child(self, step: "OpenStep", options: Options, spec: RunSpec) -> None: ...
+
+    async def unrecorded(self, target: "Activity[..., Any]", call: Call) -> Reply: ...
 
 
 _current: ContextVar["Instance"] = ContextVar("headrace_instance")
@@ -129,6 +189,12 @@ class Instance:
         """What a cancellation aborts. Hooks run after it."""
         self.heard_of_stop = False
         """Whether a step or a shard said that the whole run was being stopped."""
+        self.rehearsal: Rehearsing | None = None
+        self.log: ShardLog | None = None
+        """In a shard: what its parent would need to go through the same items by itself."""
+        self.checks_ids = True
+        """Whether a step whose arguments differ from those in the history breaks the replay."""
+        self.ended_steps = 0
         self._children: dict[str, Future[task.Task[Any]]] = {}
         self._actions: dict[int, tuple[str, str]] = {}
         self._sent = 0
@@ -141,6 +207,35 @@ class Instance:
     @property
     def seconds(self) -> float:
         return self.scheduler.now.timestamp()
+
+    @property
+    def salt(self) -> str:
+        return self.spec.salt or self.run_id
+
+    @cached_property
+    def _past_actions(self) -> dict[int | str, sdk.pb.HistoryEvent]:
+        """Activities by their number, and sub-orchestrations by their id."""
+        found: dict[int | str, sdk.pb.HistoryEvent] = {}
+        for event in sdk.past_events():
+            if event.HasField("taskScheduled"):
+                found[event.eventId] = event
+            elif event.HasField("subOrchestrationInstanceCreated"):
+                found[event.subOrchestrationInstanceCreated.instanceId] = event
+        return found
+
+    def started_before(self, instance_id: str) -> sdk.pb.HistoryEvent | None:
+        """During a replay: the event that started that sub-orchestration, if the history has one."""
+        return self._past_actions.get(instance_id) if self.context.is_replaying else None
+
+    def called_next(self) -> str | None:
+        """During a replay: the function that the history calls next, if its next action is an activity."""
+        event = self._past_actions.get(sdk.last_action_id(self.context) + 1)
+        return event.taskScheduled.name if event else None
+
+    def note_escape(self, scope: Scope, raised: BaseException) -> None:
+        for record in scope.mark_escaped(raised):
+            if not (scope.playback and scope.playback.is_complete):
+                self.journal.note_step(record)
 
     @property
     def action_count(self) -> int:
@@ -192,6 +287,13 @@ class Instance:
         for ended in list(self._children.values()):
             await ended
 
+    async def until_done_or_cancelled[T](self, work: Awaitable[T]) -> Branch[T]:
+        branch = self.work = self.scheduler.spawn(work, self.scope)
+        self.scheduler.listen(CANCEL_EVENT, lambda _: self.cancel())
+        await branch.settled()
+        await self.children_ended()
+        return branch
+
     def check_all_awaited(self) -> None:
         for _, name, place in self.unawaited.values():
             raise Fail(f"'{name}' was called at {place} but never ran. Put `await` before it.", "NotAwaited")
@@ -228,6 +330,14 @@ class Instance:
             raise
         finally:
             self.journal.end_turn(is_last=is_last)
+            self._close()
+
+    def run_offline(self, main: Coroutine[Any, Any, Any], scope: Scope) -> None:
+        """Run code that takes no durable action, until it has ended or waits for ever."""
+        self.scheduler.spawn(main, scope)
+        try:
+            self._run_ready()
+        finally:
             self._close()
 
     def _run_ready(self) -> task.Task[None]:

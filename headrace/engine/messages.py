@@ -4,8 +4,22 @@ from typing import Any
 
 import msgspec
 
-from headrace.runs.records import FORMAT, Error, Record, RunSpec
+from headrace.runs.records import FORMAT, Error, PlanRef, Record, RunSpec
 from headrace.versions import refuse_newer
+
+
+class Guard(Record):
+    """What a step of a rerun must not touch. It is checked when the step says what it is about to do."""
+
+    rerun_id: str
+    allow: tuple[str, ...] = ()
+    """With `rerun_id`, for naming the choices."""
+    since: float | None = None
+    """Nothing that another run has written after this time."""
+    protected: tuple[str, ...] = ()
+    """Nothing that gets in the way of these effects, which belong to reused steps that came later."""
+    emptied: str | None = None
+    """No reading of what these effects removed, which belong to the clean-up after the failure."""
 
 
 class Call(Record):
@@ -24,7 +38,13 @@ class Call(Record):
     deadline: float | None = None
     secret_input: bool = False
     secret_output: bool = False
+    key: str | None = None
+    lineage: str | None = None
+    guard: Guard | None = None
+    read_only: bool = False
+    is_handler: bool = False
     reuse_from: str | None = None
+    """Only in a rerun of format 1."""
     internal: bool = False
     position: str = ""
 
@@ -42,7 +62,7 @@ class Reply(Record):
     continuation: str | None = None
     started: float | None = None
     ended: float | None = None
-    key: str | None = None
+    effects: str | None = None
     reused: bool = False
     run_stopped: bool = False
     """The work was given up because the record says that the run is cancelled or has ended."""
@@ -60,6 +80,14 @@ class Loop(Record):
     secret: bool = False
     stops: bool = False
     """Whether the first true result or failure ends it, as in `until`."""
+    parallel: int = 1
+    pause: float = 0
+    """The seconds between two checks of an `until`."""
+    continues: bool = False
+    """Whether it is part of an activity's step, such as the parts of a copy."""
+    plan: PlanRef | None = None
+    clock: float | None = None
+    """In a rerun: the earlier run's time, where the code saw that at the loop's start."""
 
 
 class Shard(Record):
@@ -73,6 +101,13 @@ class Shard(Record):
     first: int
     limit: int
     report: bool
+    """Whether to tell the parent of the slots that it no longer needs."""
+    count: int = 0
+    code: str = ""
+    """A hash of the code that the loop's function reaches. A shard that finds other code hands back."""
+    exclusive: bool = False
+    """Whether no other item of the loop runs beside it."""
+    secrets: str | None = None
 
 
 def to_wire(message: Record) -> dict[str, Any]:

@@ -54,6 +54,10 @@ class Choices(TypedDict, total=False):
     """Keep the arguments, the result or (True) both out of history, records, logs and errors."""
     type: str
     """The step's type in run records, by default the activity's name."""
+    reuse: bool
+    """False has a rerun take the step again, even if it had succeeded."""
+    read_only: bool
+    """Promise that an activity of your own changes no data, so that a rerun may take it again."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Options:
     retry: Retry
     timeout: float | None = None
     secret: Secrecy = False
+    reuse: bool = True
+    read_only: bool = False
 
     @property
     def secret_input(self) -> bool:
@@ -82,10 +88,15 @@ class Options:
         secret = choices.get("secret", self.secret)
         if secret not in (True, False, "input", "output"):
             raise ValueError(f"secret must be True, False, 'input' or 'output', not {secret!r}")
+        reuse, read_only = choices.get("reuse", self.reuse), choices.get("read_only", self.read_only)
+        if not (isinstance(reuse, bool) and isinstance(read_only, bool)):
+            raise ValueError("reuse and read_only must be True or False")
         return Options(
             name=str(choices.get("name", self.name)),
             type=choices.get("type", self.type),
             retry=retries if isinstance(retries, Retry) else dataclasses.replace(self.retry, count=retries),
             timeout=None if timeout is None else in_seconds(timeout, "timeout"),
             secret=secret,
+            reuse=reuse,
+            read_only=read_only,
         )

@@ -1,26 +1,27 @@
-"""The two orchestrator functions: a run, and a shard of one of its loops."""
+"""The orchestrator function of a run: its hooks, its tries and its record."""
 
 import logging
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable
 from typing import Any
 
+import msgspec
 from durabletask import task
 
-from headrace.engine import catalog, codec
-from headrace.engine.instance import CANCEL_EVENT, Fatal, Instance, OrchestrationFailed, Scope
-from headrace.engine.messages import Reply, Shard, from_wire, to_wire
-from headrace.engine.pipeline import CodePipeline
-from headrace.engine.reuse import prepare_rerun
+from headrace.engine import format1
+from headrace.engine.body import run_body, run_of
+from headrace.engine.instance import Instance, Orchestration, OrchestrationFailed, Scope, digest
+from headrace.engine.messages import Reply, from_wire, to_wire
+from headrace.engine.reruns.plan import open_plan
+from headrace.engine.reruns.questions import NEEDS_CHOICE
+from headrace.engine.reruns.retrying import plan_try
 from headrace.engine.run import Run
-from headrace.engine.scheduler import Aborted, Branch
-from headrace.engine.shard_work import Outcome, Work
+from headrace.engine.scheduler import Aborted
 from headrace.engine.specs import queued_record
-from headrace.engine.steps import error_of, named_step, retrying, within
-from headrace.engine.stretch import LIMIT_EVENT, Stretch
+from headrace.engine.steps import error_of, may_retry, pause_before_retry, timer, within
 from headrace.errors import Fail, StepFailed
-from headrace.runs.records import Error, RunRecord, RunSpec, Status
+from headrace.runs.records import Error, PlanRef, Repair, RunRecord, RunSpec, Status, Try
 
-type Orchestration = Generator[task.Task[Any], Any, dict[str, Any]]
+_LONGEST_PAUSE_FOR_A_STEP = 60
 
 _log = logging.getLogger("headrace.run")
 
@@ -57,22 +58,13 @@ class _Running:
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self.spec = spec = instance.spec
-        trigger = codec.decode(spec.trigger)
-        self.run = Run(
-            instance.run_id,
-            spec.pipeline,
-            spec.factory,
-            trigger,
-            spec.group,
-            spec.parent,
-            spec.parent_pipeline,
-        )
-        self.record: RunRecord = queued_record(instance.run_id, spec, trigger)
+        self.run = run_of(instance.run_id, spec)
+        self.record: RunRecord = queued_record(instance.run_id, spec, self.run.trigger)
 
     async def main(self) -> dict[str, Any]:
         instance, spec = self.instance, self.spec
         instance.journal.note_run(self.record)
-        work = await _until_done_or_cancelled(instance, self._work())
+        work = await instance.until_done_or_cancelled(self._work())
         if isinstance(work.error, Aborted):
             status: Status = "Cancelled"
             error: Error | None = Error(
@@ -80,6 +72,8 @@ class _Running:
             )
         else:
             status, error = ("Failed", _run_error(work.error)) if work.error else ("Succeeded", None)
+        # What the hooks do is no part of the work that a rerun goes on with.
+        instance.scope.plan, self.record.last_step = None, instance.scope.last_position
         for hook in hooks.values():
             await self._logging_failure(hook.after(self.run, spec, status, error))
         self.end(status, error, is_news=not instance.context.is_replaying)
@@ -102,34 +96,84 @@ class _Running:
         self.record.summary.status, self.record.summary.start = "InProgress", instance.seconds
         if not instance.context.is_replaying:
             _log.info("run=%s %s started", instance.run_id, spec.pipeline, extra={"run_id": instance.run_id})
-        if spec.rerun and spec.reuse_from:
-            await prepare_rerun(instance.run_id, spec.rerun.of, spec.rerun.from_step)
+        await self._start_plan()
         instance.journal.note_run(self.record)
-        attempts = retrying(instance, options.retry, lambda _: self._body())
-        result = await within(instance, options.timeout, attempts, f"The pipeline '{spec.pipeline}'")
+        result = await within(instance, options.timeout, self._tries(), f"The pipeline '{spec.pipeline}'")
         instance.check_all_awaited()
         if options.secret_output:
             instance.values.keep_secret(result)
         self.record.output = instance.values.pack(result, hide=options.secret_output)
 
-    async def _body(self) -> Any:
-        values = self.instance.values
-        arguments = values.unpack(self.spec.arguments)
-        if self.spec.definition is not None:
-            return await values.unpack(self.spec.definition).run(self.run, arguments)
-        pipeline = catalog.pipeline_named(self.spec.pipeline)
-        if not isinstance(pipeline, CodePipeline):
-            raise Fail(
-                f"'{pipeline.name}' was Python when this run started, and is no longer.", "CodeChanged"
+    async def _start_plan(self) -> None:
+        instance, spec = self.instance, self.spec
+        if spec.plan:
+            instance.scope.plan = open_plan(instance.values, spec, spec.plan, spec.seed)
+        if spec.rerun is None:
+            return
+        if spec.reuse_from:
+            is_called = (
+                instance.context.is_replaying
+                and instance.called_next() == format1.prepare_rerun.function_name
             )
-        self.instance.scope.place = pipeline.place
-        try:
-            return await pipeline.function(self.run, **arguments)
-        except StepFailed:
-            raise
-        except Exception:
-            with named_step("Fail", "Fail"):  # So that the record shows where the run ended.
-                raise
+            is_needed = not is_called or await format1.prepare_rerun(
+                instance.run_id, spec.rerun.of, spec.rerun.from_step
+            )
+        else:  # Other runs may have written while it was queued.
+            is_needed = spec.plan is not None and bool(spec.concurrency or self.run.trigger.one_at_a_time)
+        if is_needed and (question := await self._plan(spec.rerun.of)):
+            raise Fail(f"Nothing was changed. {question}", NEEDS_CHOICE)
+
+    async def _tries(self) -> Any:
+        instance, retry, tries = self.instance, self.spec.options.retry, 1
+        while True:
+            try:
+                return await run_body(instance)
+            except Exception as raised:
+                instance.note_escape(instance.scope, raised)
+                if not may_retry(retry, tries, raised):
+                    raise
+                failure = raised
+            await pause_before_retry(instance, retry, tries, failure)
+            tries += 1
+            if (
+                self.spec.format == 1
+                and instance.context.is_replaying
+                and instance.called_next() != plan_try.function_name
+            ):
+                continue  # Its history has this try, which started over with nothing reused.
+            await instance.children_ended()
+            if question := await self._plan(instance.run_id):
+                error = _run_error(failure)
+                message = f"{error.message} It was not retried. {question}"
+                raise StepFailed(error.step or "", error.code, message, step_id=error.step_id)
+
+    async def _plan(self, of: str) -> str | None:
+        """Go on from that run's steps, unless there is a question to give."""
+        instance, scope, spec = self.instance, self.instance.scope, self.instance.spec
+        repair = spec.repair or Repair(instance.run_id, since=self.record.summary.start)
+        if of == instance.run_id:  # The answers were about the earlier run.
+            repair = msgspec.structs.replace(repair, allow=())
+        salt = digest(instance.salt, scope.last_position)
+        spec = msgspec.structs.replace(
+            spec, repair=repair, salt=salt, lineage=spec.lineage or instance.run_id, reuse_from=None
+        )
+        pause = 1
+        while True:
+            if not instance.context.is_replaying:
+                instance.journal.rewrite_all()  # The plan is made from the record.
+            instance.journal.note_run(self.record)
+            plan_id, question = await plan_try(instance.run_id, of, to_wire(spec))
+            if plan_id or question:
+                break
+            await timer(instance, pause, scope.place)
+            pause = min(2 * pause, _LONGEST_PAUSE_FOR_A_STEP)
+        if plan_id:
+            spec.plan = PlanRef(plan_id)
+            instance.spec = spec
+            self.record.last_try = Try(scope.last_position, plan_id, instance.seconds)
+            instance.journal.note_run(self.record)
+            scope.start_over(open_plan(instance.values, spec, spec.plan, spec.seed))
+        return question
 
     def give_up(self, error: Error) -> None:
         self.end("Failed", error)
@@ -174,46 +218,3 @@ def _run_error(raised: BaseException) -> Error:
     first = _run_error(raised.during)
     first.message += f" Then '{error.step}' failed too: {error.message}"
     return first
-
-
-def shard_orchestrator(context: task.OrchestrationContext, message: Any) -> Orchestration:
-    shard = from_wire(message, Shard)
-    instance = Instance(context, shard.run_id, shard.spec)
-    loop = shard.loop
-
-    async def run_items() -> str:
-        work = Work(instance.values, shard.work)
-        report_to = shard.parent if shard.report else None
-        stretch = Stretch(
-            instance,
-            loop,
-            work.function,
-            work.items,
-            first=shard.first,
-            limit=shard.limit,
-            most_here=loop.leaf,
-            report_to=report_to,
-        )
-        instance.scheduler.listen(LIMIT_EVENT, stretch.set_limit)
-        await stretch.run()
-        if not stretch.errors:
-            instance.check_all_awaited()
-        return work.pack_outcome(Outcome(stretch.results, stretch.errors, stretch.settled), loop)
-
-    async def main() -> dict[str, Any]:
-        work = await _until_done_or_cancelled(instance, run_items())
-        if isinstance(work.error, Exception):
-            error = error_of(work.error)
-            raise Fatal(error.code, error.message, loop.name)
-        return to_wire(Reply(step_id=loop.id, output=work.value, run_stopped=instance.heard_of_stop))
-
-    return (yield from instance.drive(main(), Scope(loop.position, loop.id, loop.place), lambda _: None))
-
-
-async def _until_done_or_cancelled[T](instance: Instance, work: Awaitable[T]) -> Branch[T]:
-    scheduler = instance.scheduler
-    branch = instance.work = scheduler.spawn(work, instance.scope)
-    scheduler.listen(CANCEL_EVENT, lambda _: instance.cancel())
-    await branch.settled()
-    await instance.children_ended()
-    return branch

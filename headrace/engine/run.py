@@ -8,6 +8,7 @@ from uuid import UUID
 
 from headrace.datasets import Files
 from headrace.engine.instance import current_instance
+from headrace.redaction import redact
 
 _log = logging.getLogger("headrace.pipeline")
 
@@ -59,6 +60,7 @@ class Run:
     """The first argument of every pipeline."""
 
     id: str
+    """A rerun sees the id of the run that it goes on from."""
     pipeline: str
     factory: str
     trigger: Trigger
@@ -69,8 +71,8 @@ class Run:
 
     @property
     def now(self) -> datetime:
-        """The time in UTC when the pipeline last woke up. Unlike the clock, it is the same on replay."""
-        return current_instance().scheduler.now
+        """The time in UTC when the pipeline last woke up. It is the same on replay, and in a rerun."""
+        return current_instance().scheduler.seen_now
 
     def new_id(self) -> UUID:
         """A new unique id. Unlike `uuid4()`, it is the same on replay."""
@@ -80,5 +82,5 @@ class Run:
         """Log a line with the run's id, once despite replay."""
         instance = current_instance()
         if not instance.context.is_replaying and _log.isEnabledFor(level):
-            text = instance.values.redact(message % args if args else message)
-            _log.log(level, "run=%s %s", self.id, text, extra={"run_id": self.id})
+            text = redact(message % args if args else message, instance.values.secrets)
+            _log.log(level, "run=%s %s", instance.run_id, text, extra={"run_id": instance.run_id})

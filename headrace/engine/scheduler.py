@@ -1,12 +1,14 @@
 """Runs coroutines on a durable orchestration, in an order that only its history decides."""
 
+import heapq
+import itertools
 import sys
 import types
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from durabletask import task
 
@@ -60,19 +62,44 @@ class Future[T]:
 class Branch[T](Future[T]):
     """A coroutine that runs beside others. `scope` is whatever the layer above needs it to carry."""
 
-    __slots__ = ("aborted", "beside_others", "coroutine", "follows_failure", "handling", "scope")
+    __slots__ = ("aborted", "after", "after_failure", "beside", "clock", "coroutine", "handling", "scope")
 
     def __init__(self, coroutine: Coroutine[Any, Any, T], scope: Any) -> None:
         super().__init__()
         self.coroutine = coroutine
         self.scope = scope
         self.aborted = False
-        self.beside_others = False
-        """Whether other pipeline code may run while this waits."""
+        self.beside: tuple[Beside, ...] = ()
+        """The pipeline code that may run while this waits."""
         self.handling = sys.exception()
         """The exception whose handler started this branch."""
-        self.follows_failure = False
-        """Whether the steps that it starts now depend on one that failed."""
+        self.after_failure: Exception | None = None
+        """A failure that it came after, and would have run without. Steps that report it are handlers."""
+        self.after: tuple[str, ...] = ()
+        """The ids of the steps that it last waited for."""
+        self.clock: float | None = None
+        """The time that its code sees while it goes over steps from before. None is the present."""
+
+    def follow(self, others: "Sequence[Branch[Any] | Trail]") -> None:
+        """Go on from where all of those have got to."""
+        if others:
+            self.after = tuple(dict.fromkeys(step for other in others for step in other.after))
+            clocks = [other.clock for other in others if other.clock is not None]
+            self.clock = max(clocks) if len(clocks) == len(others) else None
+
+
+class Trail(NamedTuple):
+    """Where a branch had got to at some moment."""
+
+    after: tuple[str, ...]
+    clock: float | None
+
+
+class Beside:
+    """The branches of one `gather`, or the function of one parallel loop."""
+
+    def __init__(self, *code: object) -> None:
+        self.code = code
 
 
 class _Watch(task.CompositeTask[None]):
@@ -98,15 +125,29 @@ class Scheduler:
         self._branches: dict[Branch[Any], None] = {}
         self._ready: deque[Branch[Any]] = deque()
         self._completed: deque[Callable[[], None]] = deque()
+        self._recalled: list[tuple[tuple[float, ...], int, Future[None]]] = []
+        self._recall_numbers = itertools.count()
         self._wake: task.CompletableTask[None] = task.CompletableTask()
 
     @property
     def now(self) -> datetime:
         return self.context.current_utc_datetime.replace(tzinfo=UTC)
 
-    def spawn[T](self, awaitable: Awaitable[T], scope: Any, *, beside_others: bool = False) -> Branch[T]:
+    @property
+    def seen_now(self) -> datetime:
+        """The time for the running branch's own code."""
+        clock = self.current.clock
+        return self.now if clock is None else datetime.fromtimestamp(clock, UTC)
+
+    def spawn[T](self, awaitable: Awaitable[T], scope: Any, beside: Beside | None = None) -> Branch[T]:
         branch = Branch(awaitable if isinstance(awaitable, Coroutine) else _as_coroutine(awaitable), scope)
-        branch.beside_others = beside_others or (bool(self._branches) and self.current.beside_others)
+        if self._branches:
+            caller = self.current
+            branch.after, branch.clock, branch.beside = caller.after, caller.clock, caller.beside
+            branch.handling = branch.handling or caller.handling
+            branch.after_failure = caller.after_failure
+        if beside is not None:
+            branch.beside += (beside,)
         self._branches[branch] = None
         self._ready.append(branch)
         return branch
@@ -122,6 +163,15 @@ class Scheduler:
     def between_branches(self, call: Callable[[], None]) -> None:
         """Have `call` made once every branch waits."""
         self._completed.appendleft(call)
+
+    def in_order(self, *rank: float) -> Future[None]:
+        """Resolved once every branch waits, lowest rank first and before any new event is looked at.
+
+        So steps from before end in the order in which they did then, and cost no durable action.
+        """
+        future: Future[None] = Future()
+        heapq.heappush(self._recalled, (rank, next(self._recall_numbers), future))
+        return future
 
     def check_alive(self) -> None:
         """Call before starting anything, which a `finally` block may try while its branch is being ended."""
@@ -164,9 +214,11 @@ class Scheduler:
 
     def run_ready(self) -> task.Task[None]:
         """Run until every branch waits, and return the task on which the orchestration should wait."""
-        while self._ready or self._completed:
+        while self._ready or self._recalled or self._completed:
             if self._ready:
                 self._advance(self._ready.popleft())
+            elif self._recalled:
+                heapq.heappop(self._recalled)[2].resolve()
             else:
                 self._completed.popleft()()
         self._wake = task.CompletableTask()

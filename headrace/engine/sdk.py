@@ -1,8 +1,10 @@
 """Every use of the Durable Task SDK's private names, which is why its version is pinned exactly."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, cast
 
 import msgspec
@@ -22,9 +24,11 @@ __all__ = [
     "client_on",
     "drop_unsent_actions",
     "last_action_id",
+    "past_events",
     "pb",
     "sdk_failure",
     "service",
+    "take_over_history",
 ]
 
 _log = logging.getLogger("headrace.sdk")
@@ -33,6 +37,60 @@ _log.setLevel(logging.ERROR)
 
 def _runtime(context: task.OrchestrationContext) -> worker._RuntimeOrchestrationContext:
     return cast(worker._RuntimeOrchestrationContext, context)
+
+
+@dataclass(slots=True)
+class _Turn:
+    past: Sequence[pb.HistoryEvent]
+    new: Sequence[pb.HistoryEvent]
+    is_taken_over: bool = False
+
+
+_turn: ContextVar[_Turn] = ContextVar("headrace_turn")
+
+
+class _Executor(worker._OrchestrationExecutor):
+    """The SDK's executor, which also lets an orchestrator read its own history."""
+
+    def execute(
+        self, instance_id: str, old_events: Sequence[pb.HistoryEvent], new_events: Sequence[pb.HistoryEvent]
+    ) -> worker.ExecutionResults:
+        with _turn_of(old_events, new_events):
+            return super().execute(instance_id, old_events, new_events)
+
+    def process_event(self, ctx: worker._RuntimeOrchestrationContext, event: pb.HistoryEvent) -> None:
+        if not _turn.get().is_taken_over or event.HasField("executionTerminated"):
+            super().process_event(ctx, event)
+
+
+# The SDK's workers make their executor by this name, and take no other as an argument.
+worker._OrchestrationExecutor = _Executor  # type: ignore[misc]
+
+
+@contextmanager
+def _turn_of(past: Sequence[pb.HistoryEvent], new: Sequence[pb.HistoryEvent]) -> Iterator[_Turn]:
+    token = _turn.set(turn := _Turn(past, new))
+    try:
+        yield turn
+    finally:
+        _turn.reset(token)
+
+
+def past_events() -> Sequence[pb.HistoryEvent]:
+    """The history that is being replayed. Ask only while `is_replaying` is true."""
+    return _turn.get().past
+
+
+def take_over_history(context: task.OrchestrationContext) -> list[pb.HistoryEvent]:
+    """All events up to now, for an orchestrator that reads them by itself in place of being replayed.
+
+    Call it at the orchestrator's start. The SDK then neither checks its actions nor resumes it in this turn.
+    """
+    turn = _turn.get()
+    turn.is_taken_over = True
+    events = [*turn.past, *turn.new]
+    _runtime(context)._sequence_number = max(0, *(event.eventId for event in events))
+    return events
 
 
 def last_action_id(context: task.OrchestrationContext) -> int:
@@ -86,19 +144,23 @@ class WarmOrchestration:
     def __init__(self, instance_id: str, name: str, orchestrator: Callable[..., Any]) -> None:
         registry = worker._Registry()  # type: ignore[no-untyped-call]
         registry.add_named_orchestrator(name, orchestrator)
-        self._executor = worker._OrchestrationExecutor(registry, _log, PLAIN_JSON)
+        self.is_warm = True
+        """False once the orchestrator has taken over its history, which it then needs whole at every turn."""
+        self._executor = _Executor(registry, _log, PLAIN_JSON)
         self._executor._orchestration_name = name
         self._context = worker._RuntimeOrchestrationContext(instance_id, registry, PLAIN_JSON, logger=_log)
 
-    def turn(self, past: Iterable[pb.HistoryEvent], new: Iterable[pb.HistoryEvent]) -> Sequence[Any]:
+    def turn(self, past: Sequence[pb.HistoryEvent], new: Sequence[pb.HistoryEvent]) -> Sequence[Any]:
         """Replay `past`, which is empty after the first turn, apply `new`, and return the actions."""
         context = self._context
-        try:
-            for context._is_replaying, events in ((True, past), (False, new)):
-                for event in events:
-                    self._executor.process_event(context, event)
-        except Exception as error:
-            context.set_failed(error)
+        with _turn_of(past, new) as turn:
+            try:
+                for context._is_replaying, events in ((True, past), (False, new)):
+                    for event in events:
+                        self._executor.process_event(context, event)
+            except Exception as error:
+                context.set_failed(error)
+        self.is_warm = not turn.is_taken_over
         actions = context.get_actions()
         if context._is_complete:
             self.close()

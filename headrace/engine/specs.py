@@ -21,6 +21,7 @@ def make_spec(
     *,
     factory: str,
     seed: str,
+    salt: str,
     created: float,
 ) -> RunSpec:
     for parameter in pipeline.parameters:
@@ -41,6 +42,8 @@ def make_spec(
         created=created,
         group=values.group,
         seed=seed,
+        salt=salt,
+        lineage=salt,
         definition=None if definition is None else values.pack(definition),
         concurrency=pipeline.concurrency,
         alert=";".join(filter(None, (pipeline.alert, setting("HEADRACE_ALERT")))) or None,

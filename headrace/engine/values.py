@@ -82,19 +82,19 @@ class Values:
         if own := secret_texts.of_hidden_fields(text) if sealed else []:
             self.secrets.update(own)
         text = self._sealed_if_needed(text, [*self.secrets_in(text), *own], hide=hide, sealed=sealed)
-        return text if len(text) <= self.largest_inline else self._by_reference(text)
+        return text if len(text) <= self.largest_inline else self.by_reference(text)
 
     def pack_page(self, rows: list[dict[str, Any]], *, hide: bool) -> str:
         """Store a page of rows, by reference. A hidden page lists no secrets, since all of it is secret."""
         encoder = codec.Encoder()
         _check_size(text := encoder.text(rows))
         if hide or self._secret_pages:
-            page = self._by_reference(self._sealed_if_needed(text, [], hide=True, sealed=True))
+            page = self.by_reference(self._sealed_if_needed(text, [], hide=True, sealed=True))
             self._secret_pages[page] = None
             return page
         own = secret_texts.of_hidden_fields(text) if encoder.has_hidden_field else []
         found = [*self.secrets_in(text), *own]
-        page = self._by_reference(self._sealed_if_needed(text, found, sealed=encoder.has_hidden_field))
+        page = self.by_reference(self._sealed_if_needed(text, found, sealed=encoder.has_hidden_field))
         if own:
             self.follow_in_page(page, own)
         return page
@@ -120,7 +120,7 @@ class Values:
                 found |= {stored_as, *inside}
         return sorted(found)
 
-    def _by_reference(self, text: str) -> str:
+    def by_reference(self, text: str) -> str:
         content = text.encode()
         name = hashlib.sha256(content).hexdigest()[:40]
         _blobs.write(blob_prefix(self.group) + name, content, is_replay=self.replaying)

@@ -73,7 +73,7 @@ class Turns:
     def _warmed(
         self, instance_id: str, function: Function, history: History, new: list[pb.HistoryEvent]
     ) -> tuple[Actions, str | None]:
-        if warm := self._warm.get(instance_id):
+        if (warm := self._warm.get(instance_id)) and warm.is_warm:
             self._warm.move_to_end(instance_id)
             return warm.turn((), new), None
         if len(self._warm) >= _MOST_WARM:

@@ -1,7 +1,7 @@
 """Starting, cancelling and rerunning runs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import uuid4
 
@@ -10,18 +10,19 @@ import msgspec
 from durabletask.client import OrchestrationStatus
 
 from headrace import clock, settings
-from headrace.engine import catalog, codec
 from headrace.engine.client import Client
 from headrace.engine.instance import CANCEL_EVENT, OrchestrationFailed
 from headrace.engine.pipeline import Pipeline
-from headrace.engine.reuse import is_at_or_after
+from headrace.engine.reruns.questions import NeedsChoice, Request
+from headrace.engine.reruns.tree import latest_rerun
 from headrace.engine.run import Trigger
 from headrace.engine.specs import make_spec
 from headrace.engine.values import Values
-from headrace.errors import Fail, did_you_mean
-from headrace.runs import executing, records
+from headrace.errors import Fail
+from headrace.runs import executing, records, stopping
 from headrace.runs.launch import CLAIM_SECONDS, hand_over_if_dropped, launch
-from headrace.runs.records import UNFINISHED, Error, Rerun, RunRecord
+from headrace.runs.records import UNFINISHED, Error, RunRecord
+from headrace.runs.rerunning import Proposal
 from headrace.state import LAST, Entry, state
 
 _ENDED = (OrchestrationStatus.COMPLETED, OrchestrationStatus.FAILED, OrchestrationStatus.TERMINATED)
@@ -42,7 +43,14 @@ def start_run(
     trigger = trigger or Trigger(time=clock.now())
     factory = settings.factory_name()
     spec = make_spec(
-        pipeline, checked, trigger, Values(run_id), factory=factory, seed=run_id, created=clock.seconds()
+        pipeline,
+        checked,
+        trigger,
+        Values(run_id),
+        factory=factory,
+        seed=run_id,
+        salt=uuid4().hex,
+        created=clock.seconds(),
     )
     return run_id, launch(client, run_id, spec)
 
@@ -130,40 +138,55 @@ def _signal_cancel(client: Client, run: RunRecord) -> None:
             raise
 
 
-def rerun(client: Client, run_id: str, *, from_step: str | None = None, reuse: bool = True) -> str:
-    """Start a new run like an ended one, on today's code, and give its id.
+def rerun(
+    client: Client,
+    run_id: str,
+    *,
+    from_step: str | None = None,
+    reuse: bool = True,
+    allow: Iterable[str] = (),
+) -> str:
+    """Have an ended run go on as a new one, on today's code, and give its id.
 
-    It reuses the steps that succeeded: all of them, or with `from_step` (a name or a position)
-    those before that step, or without `reuse` none.
+    It starts at the failure, or with `from_step` (a name or a position) also at that step. Without `reuse`
+    every step runs again. Raises NeedsChoice where that could lose or double data, unless `allow` says so.
     """
-    old = current_run(client, run_id)
-    if old.summary.status in UNFINISHED:
-        raise Fail(
-            f"The run {run_id} is still {old.summary.status}. Wait for it, or cancel it.", "RunUnfinished"
-        )
-    _refuse_beside_children(client, run_id)
-    if old.summary.status == "Succeeded" and reuse and from_step is None:
-        raise Fail(
-            f"The run {run_id} has no failure to start at. Name the step to rerun from.", "RunSucceeded"
-        )
-    pipeline = catalog.pipeline_named(old.spec.pipeline)
-    values = Values(old.spec.group)
-    names = {parameter.name for parameter in pipeline.parameters}
-    given = {name: value for name, value in values.unpack(old.spec.arguments).items() if name in names}
-    new_id = str(uuid4())
-    spec = make_spec(
-        pipeline,
-        pipeline.check(given),
-        codec.decode(old.spec.trigger),
-        values,
-        factory=settings.factory_name(),
-        seed=old.spec.seed if reuse else new_id,
-        created=clock.seconds(),
-    )
-    spec.rerun = Rerun(of=run_id, from_step=from_step and _position_of(run_id, from_step))
-    spec.reuse_from = new_id if reuse else None
-    launch(client, new_id, spec)
-    return new_id
+    request = Request(run_id, from_step, reuse, tuple(allow))
+    proposal = _propose(client, request)
+    if proposal.questions:
+        raise NeedsChoice(request, proposal.questions)
+    proposal.commit()
+    try:
+        launch(client, proposal.id, proposal.spec)
+    except Fail:
+        proposal.withdraw()
+        raise
+    return proposal.id
+
+
+def preview_rerun(
+    client: Client,
+    run_id: str,
+    *,
+    from_step: str | None = None,
+    reuse: bool = True,
+    allow: Iterable[str] = (),
+) -> dict[str, Any]:
+    """What `rerun` would run again, and what it would ask. It may read data, and changes none."""
+    return _propose(client, Request(run_id, from_step, reuse, tuple(allow))).preview()
+
+
+def _propose(client: Client, request: Request) -> Proposal:
+    asked = current_run(client, request.run_id)
+    latest = latest_rerun(asked)
+    latest = asked if latest is asked else current_run(client, latest.summary.id)
+    if (status := latest.summary.status) in UNFINISHED:
+        which = f"The run {request.run_id}" if latest is asked else f"Its rerun {latest.summary.id}"
+        raise Fail(f"{which} is still {status}. Wait for it, or cancel it.", "RunUnfinished")
+    _refuse_beside_children(client, latest.summary.id)
+    if running := stopping.still_running(latest.summary.id):
+        raise Fail(f"Its step {running[0]!r} is still stopping. Wait for that.", "RunUnfinished")
+    return Proposal(request, asked, latest)
 
 
 def _refuse_beside_children(client: Client, run_id: str) -> None:
@@ -171,31 +194,10 @@ def _refuse_beside_children(client: Client, run_id: str) -> None:
     cut_off = {"status": ("InProgress", "Cancelled", "Failed")}
     for entry in state().scan(records.partition_of(run_id), records.STEP, records.STEP + LAST, cut_off):
         child = records.decode_step(entry.body).child
-        if child and records.load_run(child):
+        if child and (found := records.load_run(child)):
+            child = latest_rerun(found).summary.id
             if (status := current_run(client, child).summary.status) in UNFINISHED:
                 raise Fail(
                     f"Its child run {child} is still {status}. Wait for it, or cancel it.", "RunUnfinished"
                 )
             _refuse_beside_children(client, child)
-
-
-def _position_of(run_id: str, wanted: str) -> str:
-    names: dict[str, None] = {}
-    chosen = None
-    for step in records.load_steps(run_id):
-        names[step.name] = None
-        if wanted == step.position:
-            return wanted
-        if wanted.casefold() != step.name.casefold():
-            continue
-        chosen = chosen or step
-        if not (is_at_or_after(step, chosen) or step.position.startswith(chosen.position + ".")):
-            raise Fail(
-                f"Several steps called {step.name!r} ran side by side. Give the position of one, such as "
-                f"{chosen.position}, or the name of the loop around them.",
-                "StepAmbiguous",
-            )
-    if chosen:
-        return chosen.position
-    hint = did_you_mean(wanted, names) or " `headrace show` lists its steps."
-    raise Fail(f"The run {run_id} has no step {wanted[:200]!r}.{hint}", "StepNotFound")

@@ -15,6 +15,7 @@ from durabletask.client import OrchestrationStatus
 
 from headrace import clock
 from headrace.engine.client import Client
+from headrace.engine.reruns.writes import forget_writes
 from headrace.engine.values import blob_prefix
 from headrace.errors import Fail
 from headrace.runs import executing, records
@@ -83,6 +84,8 @@ class _Purge:
                 result.complete = False
                 break
         self._update_index()
+        if result.complete and not (result.kept or dry_run):
+            forget_writes(self._cutoff)
         return result
 
     def _with_waiters(self, run: RunSummary) -> list[RunSummary]:

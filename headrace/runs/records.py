@@ -12,7 +12,7 @@ from headrace.engine.options import Options
 from headrace.state import LAST, Entry, state
 from headrace.versions import refuse_newer
 
-FORMAT = 1
+FORMAT = 2
 """Of a run: its history, its records and its values."""
 
 type Status = Literal[
@@ -38,7 +38,7 @@ RUN = "run"
 STEP = "step:"
 CHILD = "child:"
 SHARD = "shard:"
-REUSABLE = "reuse:"
+LATEST_RERUN = "latest-rerun"
 DELIVERIES = "deliveries:"
 
 # The kinds of entry in a group's partition: the runs that share its values and may outlive its first run.
@@ -76,6 +76,8 @@ class Items(Record):
     failed: int = 0
     failures: list[Error] = []
     """The first of them; each is also the error of a step under the loop."""
+    in_place: str | None = None
+    """Why a long loop could not be split into shards."""
 
 
 class StepRecord(Record):
@@ -96,18 +98,59 @@ class StepRecord(Record):
     items: Items | None = None
     child: str | None = None
     key: str | None = None
-    """The idempotency key, where it was taken over from an earlier run."""
+    """The idempotency key of a step that has not succeeded, which a rerun of it takes over."""
     reused: bool = False
     handles: str | None = None
-    """The id of the failed step whose `except` or `finally` block started this one."""
+    """The id of the failed step whose handler started this one, or OWN_FAILURE."""
+    reports: bool = False
+    """Whether that handler gave it the failure's message."""
+    escaped: bool = False
+    """Whether its failure is among those that ended its run, its loop item or the step around it."""
+    after: tuple[str, ...] = ()
+    """The ids of the steps that it waited for, within its run, its loop item or the step around it."""
+    effects: str | None = None
+    """What it read and changed, as `pack_effects` stores that. None if it is not known."""
+    order: int = 0
+    """Counts the steps of one orchestration as they end."""
+    seen_start: float | None = None
+    seen_end: float | None = None
+    """In a rerun: the earlier run's times, where the code before and after it saw those."""
+    item_key: str | None = None
+    """On the first step of a loop's item: a hash of the item's value."""
+    item_scope: str | None = None
+    """On that step in a rerun: what the ids of the item's steps are made from."""
     follows_failure: bool = False
-    """Whether it depends on a step that failed, as a JSON activity can. A rerun of that repeats this too."""
+    """In format 1, in place of `after` and `handles`: whether a JSON activity depends on one that failed."""
+
+
+OWN_FAILURE = "own"
+"""Stands for an exception that pipeline code raised by itself."""
 
 
 class Rerun(Record):
     of: str
     from_step: str | None = None
-    """The position to start at; without one, the run starts at what failed."""
+    """The id of the step to start at; without one, the run starts at what failed."""
+
+
+class Repair(Record):
+    """What a rerun or a retry passes on to its children and shards."""
+
+    run_id: str
+    """The run to rerun if this one has to stop and ask."""
+    allow: tuple[str, ...] = ()
+    """The answers that it was given."""
+    since: float | None = None
+    """From when on other runs' writes are not to be overwritten."""
+
+
+class PlanRef(Record):
+    """Where a rerun, or a child or a shard of it, finds what it takes over."""
+
+    id: str
+    page: str = ""
+    protected: tuple[str, ...] = ()
+    """The effects of reused steps that came later, which the steps here must not get in the way of."""
 
 
 class RunSpec(Record):
@@ -131,8 +174,17 @@ class RunSpec(Record):
     waited_for: bool = False
     depth: int = 0
     rerun: Rerun | None = None
+    plan: PlanRef | None = None
+    salt: str | None = None
+    """What its idempotency keys and its children's ids are made from. No other run, ever, has the same."""
+    seen_as: str | None = None
+    """The id that its code sees, where that is the id of a run that it goes on from."""
+    parent_seen_as: str | None = None
+    lineage: str | None = None
+    """Shared by a run, the children that it waits for and its reruns: their writes are no news to it."""
+    repair: Repair | None = None
     reuse_from: str | None = None
-    """The run under which the steps that this one may reuse are listed."""
+    """In a rerun of format 1: the run under which the steps that it may reuse are listed."""
     concurrency: int | None = None
     alert: str | None = None
     alerted_above: bool = False
@@ -140,15 +192,6 @@ class RunSpec(Record):
 
     def __post_init__(self) -> None:
         refuse_newer("The run", self.format, FORMAT)
-
-
-class Reusable(Record):
-    """What a rerun knows of a step from the run that it repeats."""
-
-    finished: bool = False
-    output: str | None = None
-    child: str | None = None
-    key: str | None = None
 
 
 class RunSummary(Record):
@@ -168,12 +211,23 @@ class RunSummary(Record):
     rerun_of: str | None = None
 
 
+class Try(Record):
+    after: str
+    """The steps up to this position, with their inner steps, belong to earlier tries."""
+    plan: str
+    start: float
+
+
 class RunRecord(Record):
     summary: RunSummary
     spec: RunSpec
     output: str | None = None
     claimed: float | None = None
     """When a later caller took over starting the run."""
+    last_step: str | None = None
+    """The position of the pipeline's own last step. Those after it are a hook's, such as an alert."""
+    last_try: Try | None = None
+    """Set once the run has made a plan of its own: to retry, or after waiting in a queue as a rerun."""
 
 
 encode = msgspec.json.Encoder().encode
@@ -225,8 +279,3 @@ def load_steps(
     where = {"status": "Failed"} if failed else None
     entries = state().scan(partition_of(run_id), STEP + start, STEP + end, where)
     return (decode_step(entry.body) for entry in entries)
-
-
-def load_reusable(run_id: str, step_id: str) -> Reusable | None:
-    entry = state().get(partition_of(run_id), REUSABLE + step_id)
-    return msgspec.json.decode(entry.body, type=Reusable) if entry else None

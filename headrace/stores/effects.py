@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from headrace.datasets import Files, Http, Sink, Source, Sql, Table
-from headrace.engine.effects import Effect, Kind, note_effect
+from headrace.engine.effects import FILES, Effect, Kind, note_effect
 from headrace.errors import Fail
 from headrace.stores.base import Load
 from headrace.stores.files import FileStore, clean_path, open_store
 from headrace.stores.selection import Pattern, Selection, has_extension, plain_path, select, stated_as_file
 from headrace.stores.versions import require_not_gone
 
-FILES = "files"
 _KINDS: dict[str, Kind] = {"append": "append", "upsert": "update", "replace": "replace"}
 
 

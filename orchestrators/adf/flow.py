@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from headrace.adf import handlers
 from headrace.adf.graph import Activity, Block
 from headrace.engine.flow import gather
 from headrace.engine.instance import current_instance
+from headrace.engine.scheduler import Trail
 from headrace.engine.steps import TIMED_OUT, named_step
 from headrace.errors import Fail, StepFailed
 from orchestrators.adf.frame import Cause, Frame, Outcome
@@ -36,33 +38,72 @@ def control_for(activity: Activity) -> Control | None:
 async def run_block(frame: Frame, block: Block) -> Outcome | None:
     """Run every activity that its parents allow, side by side where it can. Gives what failed the list."""
     ended: dict[Activity, Outcome] = {}
+    trails: dict[Activity, Trail] = {}
+    handled: dict[Activity, StepFailed] = {}
+    """The failure that an activity ran because of, or would not have run without."""
+    earlier: dict[Activity, StepFailed] = {}
+    """A failure before an activity that it would have run either way."""
     waiting = Counter(child for activity in block for child in activity.children)
-    after_failure: set[Activity] = set()
     scheduler = current_instance().scheduler
+    outer = scheduler.current.handling, scheduler.current.after_failure
+
+    def note_failures(activity: Activity) -> None:
+        for parent, statuses in activity.parents:
+            has_failed = _status(parent, ended[parent]) in _FAILED
+            failure = ended[parent].failure(ended[parent].message) if has_failed else earlier.get(parent)
+            if failure and "Succeeded" not in statuses:
+                handled[activity] = failure
+            elif parent in handled:
+                handled.setdefault(activity, handled[parent])
+            if failure:
+                earlier.setdefault(activity, failure)
 
     async def run_from(ready: list[Activity]) -> None:
+        branch = scheduler.current
         while len(ready) == 1:
             activity = ready.pop()
             allowed = all(_status(parent, ended[parent]) in statuses for parent, statuses in activity.parents)
-            scheduler.current.follows_failure = activity in after_failure
+            note_failures(activity)
+            branch.follow([trails[parent] for parent, _ in activity.parents])
+            branch.handling, branch.after_failure = (
+                handled.get(activity, outer[0]),
+                earlier.get(activity, outer[1]),
+            )
             ended[activity] = frame.outcomes[activity.key] = await _run(frame, activity, allowed)
-            scheduler.current.follows_failure = False
-            if activity in after_failure or ended[activity].status in _FAILED:
-                after_failure.update(activity.children)
+            branch.handling, branch.after_failure = outer
+            trails[activity] = Trail(branch.after, branch.clock)
             waiting.subtract(activity.children)
             ready = [child for child in activity.children if not waiting[child]]
         if ready:
             await gather(*(run_from([activity]) for activity in ready))
 
     await run_from([activity for activity in block if not activity.parents])
-    return _deciding_failure(block, ended)
+    scheduler.current.follow([trails[activity] for activity in block if not activity.children])
+    deciding = _deciding_failures(block, ended)
+    if not deciding:
+        return None
+    causes = (
+        ended[each].cause for each in _with_ancestors(deciding) if _status(each, ended[each]) in _FAILED
+    )
+    return replace(ended[deciding[0]], with_failures=tuple(cause.step_id for cause in causes if cause))
+
+
+def _with_ancestors(activities: list[Activity]) -> list[Activity]:
+    found = list(activities)
+    for activity in found:
+        found += (
+            parent
+            for parent in dict.fromkeys(parent for parent, _ in activity.parents)
+            if parent not in found
+        )
+    return found
 
 
 def _status(activity: Activity, outcome: Outcome) -> str:
     return activity.inactive if outcome.status == "Inactive" and activity.inactive else outcome.status
 
 
-def _deciding_failure(block: Block, ended: dict[Activity, Outcome]) -> Outcome | None:
+def _deciding_failures(block: Block, ended: dict[Activity, Outcome]) -> list[Activity]:
     """ADF judges by the leaves, and in place of a skipped one by its parents."""
     judged = {activity for activity in block if not activity.children}
     pending = list(judged)
@@ -70,10 +111,11 @@ def _deciding_failure(block: Block, ended: dict[Activity, Outcome]) -> Outcome |
         if _status(activity := pending.pop(), ended[activity]) == "Skipped":
             pending += (parents := {parent for parent, _ in activity.parents} - judged)
             judged |= parents
-    failures = (
-        each for activity, each in ended.items() if activity in judged and _status(activity, each) in _FAILED
-    )
-    return next(failures, None)
+    return [
+        activity
+        for activity, each in ended.items()
+        if activity in judged and _status(activity, each) in _FAILED
+    ]
 
 
 async def _run(frame: Frame, activity: Activity, allowed: bool) -> Outcome:

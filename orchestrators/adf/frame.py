@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 from headrace.adf.bundle import Bundle, Plan, read_bundle
@@ -64,10 +64,14 @@ class Outcome:
     start: datetime | None = None
     """None for an activity that did not run."""
     end: datetime | None = None
+    with_failures: tuple[str, ...] = ()
+    """Where it fails a list of activities: the ids of all the failed steps that had a part in that."""
 
     def failure(self, message: str) -> StepFailed:
         cause = self.cause or Cause(self.name, "", "Inactive")
-        return StepFailed(cause.step, cause.code, message, step_id=cause.step_id)
+        failure = StepFailed(cause.step, cause.code, message, step_id=cause.step_id)
+        failure.causes = [StepFailed("", "", "", step_id=step_id) for step_id in self.with_failures]
+        return failure
 
     def as_read(self, run: Run) -> dict[str, Any]:
         """What `activity(name)` gives."""
@@ -98,7 +102,7 @@ class Outcome:
 
 @dataclass
 class Variable:
-    """The engine brings changes to it back from a loop's shards. An array is a tuple, and so not shared."""
+    """An array is a tuple, and so not shared."""
 
     name: str
     type: str
@@ -118,14 +122,6 @@ class Given:
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)
     items: tuple[Any, ...] = ()
     """The current item of the enclosing ForEach, if there is one."""
-
-    # A loop whose function holds only such values can run its shards side by side.
-    def to_stored(self) -> list[Any]:
-        return [self.run, self.pinned, self.parameters, self.outcomes, self.items]
-
-    @classmethod
-    def from_stored(cls, stored: list[Any]) -> Self:
-        return cls(*stored)
 
 
 class Frame:

@@ -79,6 +79,8 @@ async def _run_as_code(handler: handlers.Handler, task: Task, choices: Choices) 
     instance, options = current_instance(), run_task.chosen.choose(choices)
     with named_step(task.name, task.type, {"task": task}, secret=options.secret_input) as step:
         instance.scope.secret = bool(options.secret)
+        if step.is_played_out and await step.recall():  # Its timers are in no record.
+            return instance.values.unpack(step.record.output or "null")
         try:
             output = await retrying(
                 instance,

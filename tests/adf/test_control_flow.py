@@ -406,7 +406,7 @@ def test_a_rerun_repeats_only_what_failed(factory, receiver):
     assert [request.path for request in receiver.requests] == ["/1"]
 
 
-def test_a_rerun_repeats_what_follows_a_failure_unless_it_starts_later(factory, receiver):
+def test_a_rerun_repeats_what_follows_a_failure_or_the_chosen_step(factory, receiver):
     def call(name, after=None):
         return step(name, "WebActivity", after, url=f"{receiver.url}/{name}", method="GET")
 
@@ -423,8 +423,7 @@ def test_a_rerun_repeats_what_follows_a_failure_unless_it_starts_later(factory, 
     with open_host(factory.project) as host:
         failed = host.run("p")["runId"]
         assert rerun() == ["Alert", "Last", "Late", "Load", "Sum"]
-        assert rerun(from_step="Last") == ["Last", "Late", "Load"]
-        assert rerun(from_step="Alert") == ["Alert", "Load"]
+        assert rerun(from_step="Each") == ["Alert", "Item", "Item", "Last", "Late", "Load", "Sum"]
         with pytest.raises(Fail, match="side by side"):
             rerun(from_step="Item")
 

@@ -136,15 +136,18 @@ def test_recovery(serve, receiver):
     first = api.run("p", parameters={"n": 7})
     receiver.answer = lambda _: Reply()
 
-    def again(**options):
+    def again(of=first, **options):
         receiver.requests.clear()
-        run = api.run("p", reference_pipeline_run_id=first.run_id, parameters={"n": 8}, **options)
+        run = api.run("p", reference_pipeline_run_id=of.run_id, parameters={"n": 8}, **options)
         assert (first.status, run.status, run.run_group_id) == ("Failed", "Succeeded", first.run_id)
         assert [each.run_id for each in api.runs(filters=[where("LatestOnly", "true")]).value] == [run.run_id]
         return "".join(request.path for request in receiver.requests)
 
     assert again(is_recovery=True, start_from_failure=True) == "/c7"
-    assert again(is_recovery=True, start_from_failure=True, start_activity_name="B") == "/b7/c7"
+    with pytest.raises(HttpResponseError, match="repaired already"):
+        again(is_recovery=True, start_activity_name="B")
+    (repair,) = api.runs(filters=[where("LatestOnly", "true")]).value
+    assert again(repair, is_recovery=True, start_from_failure=True, start_activity_name="B") == "/b7/c7"
     assert again(is_recovery=True) == again() == "/a7/b7/c7"
     with pytest.raises(HttpResponseError, match="no step 'd'"):
         again(is_recovery=True, start_activity_name="d")

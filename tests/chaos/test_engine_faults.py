@@ -8,7 +8,7 @@ import pytest
 
 from headrace import redaction
 from headrace.errors import Fail, Transient
-from headrace.runs import control, records
+from headrace.runs import control, records, stopping
 from headrace.state.sqlite import SqliteState
 from headrace.stores.files import Changed, open_store
 from tests.support.hosts import WAYS, open_host, write_pipelines
@@ -187,6 +187,11 @@ def test_a_step_keeps_its_key_through_reruns_that_time_out(project):
     with open_host(project) as host:
         run_id = host.run("timing_out")["runId"]
         for _ in range(2):
+            with pytest.raises(Fail, match="still stopping"):
+                control.rerun(host.client, run_id)
+            probe().gate.set()
+            wait_until(lambda run_id=run_id: not stopping.still_running(run_id))
+            probe().gate.clear()
             run_id = host.wait(control.rerun(host.client, run_id))["runId"]
         probe().gate.set()
     assert len(probe().seen) > 1 == len(set(probe().seen))

@@ -79,7 +79,9 @@ def test_every_history_replays_to_its_last_actions(project, stored):
 
     with open_host(project, **SETTINGS) as host, closing(Turns(host.app, always_replay=True)) as turns:
         instances = local_database().read("SELECT id, name FROM instances")
-        for instance_id, name in instances:
+        # A shard whose function has changed hands its items back instead.
+        is_todays = stored.get("format", 1) == records.FORMAT
+        for instance_id, name in (each for each in instances if is_todays or each[1] != "loop-shard"):
             *earlier, last = Hub(local_database()).turns(instance_id)
             *last, _ = pb.HistoryChunk.FromString(last).events
             taken = [event for event in last if event.WhichOneof("eventType") in ACTIONS]

@@ -6,12 +6,14 @@ from activities import copy, delete, get_metadata, lookup, notify, wait_for_file
 from activities.copy import delete_copied
 from headrace import Fail
 from headrace.engine.effects import Effect, noting_effects
+from headrace.settings import project_folder
 from headrace.stores.files import open_store
 from headrace.stores.selection import select
 
 
 def said(place, step, *arguments, **options):
     root = open_store(place.files().connection).address(place.files().path.rstrip("/")) + "/"
+    root = root.replace(f"{project_folder().resolve()}/", "./")
     with noting_effects() as noted:
         try:
             step.function(*arguments, **options)

@@ -66,10 +66,8 @@ def test_nested_long_loops_share_variables(host):
     assert host.run("nested", {"count": 102})["output"] == [True, 2 * sum(range(102))]
 
 
-def test_changes_that_cannot_be_combined_fail_by_name(host):
-    error = host.run("conflicting")["error"]
-    assert error["code"] == "SharedVariable"
-    assert "'counts'" in error["message"]
+def test_two_loops_side_by_side_change_one_value(host):
+    assert host.run("side_by_side")["output"] == 300
 
 
 def test_a_function_that_cannot_be_moved_still_runs(host):

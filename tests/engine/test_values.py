@@ -1,6 +1,5 @@
 """Properties of stored values."""
 
-import copy
 import json
 
 import pytest
@@ -10,7 +9,6 @@ from hypothesis import strategies as st
 from headrace import Row, Rows
 from headrace.engine import codec
 from headrace.engine.context import Step, running_as
-from headrace.engine.merging import merge
 from headrace.engine.values import Values
 
 KEYS = st.sampled_from(["$", "v", "__class__"]) | st.text(max_size=3) | st.integers() | st.dates()
@@ -44,11 +42,6 @@ def test_a_value_comes_back_as_it_was_and_can_be_shown(value):
     assert codec.encode(codec.decode(text)) == text
     assert type(codec.decode(text)) is type(value)
     json.dumps(codec.as_plain_json(text), allow_nan=False)
-
-
-@given(PLAIN, PLAIN)
-def test_merging_into_an_untouched_value_gives_the_shards_value(before, after):
-    assert merge(copy.deepcopy(before), before, copy.deepcopy(after)) == after
 
 
 @pytest.mark.parametrize("size", [10, 100_000])

@@ -135,3 +135,11 @@ def test_a_step_masks_a_setting_however_many_it_reads_after_it(host, value, monk
 
 def test_what_a_process_has_read_does_not_change_the_errors_that_a_pipeline_sees(host):
     assert host.run("handled", {"word": "an ordinary word"})["error"] is None
+
+
+def test_rows_that_a_step_reads_on_another_thread_are_followed(host):
+    assert "refused *** today" in host.run("threaded")["error"]["message"]
+
+
+def test_a_short_secret_does_not_change_an_errors_code(host):
+    assert host.run("by_code", {"pin": "404"})["output"] == [True, "nothing at ***"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from headrace.adf.expressions.errors import ExpressionError, Invalid
@@ -22,10 +21,10 @@ from headrace.adf.expressions.values import (
 )
 from headrace.errors import did_you_mean
 from headrace.redaction import SHORTEST_SECRET
+from headrace.secret_set import SecretSet
 
 # Roughly what an array's element costs in memory, beside a string's character.
 _ELEMENT_SIZE = 32
-_MOST_SECRETS_FROM_ONE_CALL = 100
 
 
 def resolve(value: Any, scope: Scope) -> Any:
@@ -93,12 +92,12 @@ def _failed(call: Call, text: str, reason: object) -> ExpressionError:
     return ExpressionError(f"{call.name}() failed: {reason}", text, call.offset)
 
 
-def _follow_secrets(secrets: set[str], arguments: list[Any], result: object) -> None:
+def _follow_secrets(secrets: SecretSet, arguments: list[Any], result: object) -> None:
     def holds_secret(text: object) -> bool:
-        return isinstance(text, str) and any(secret in text for secret in secrets)
+        return isinstance(text, str) and bool(secrets.found_in(text))
 
     if any(holds_secret(each["$content"] if is_binary(each) else each) for each in arguments):
-        made = islice(_strings(result), _MOST_SECRETS_FROM_ONE_CALL)
+        made = _strings(result)
         secrets.update(
             [t for t in made if len(t) >= SHORTEST_SECRET and t not in arguments and not holds_secret(t)]
         )

@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.values import MISSING, Object, find, kind
 from headrace.errors import did_you_mean
+from headrace.secret_set import SecretSet
 
 type Reader = Callable[..., Any]
 
@@ -33,7 +34,7 @@ class Scope:
     readers: Mapping[str, Reader] = field(default_factory=dict)
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
     new_id: Callable[[], UUID] = uuid4
-    secrets: set[str] = field(default_factory=set)
+    secrets: SecretSet = field(default_factory=SecretSet)
     """Texts to keep out of records. Whatever a function makes of one, such as its base64, is added."""
 
     def adding(self, **readers: Reader) -> "Scope":

@@ -19,10 +19,11 @@ from headrace.api.adf.queries import Field, Query, answer, bad_token
 from headrace.api.adf.resources import existing
 from headrace.api.routing import json_object, json_response
 from headrace.engine import catalog
+from headrace.engine.reruns.questions import NeedsChoice
 from headrace.errors import Fail
-from headrace.runs import control, launch, listing, records, views
-from headrace.runs.records import RunRecord, RunSpec, RunSummary
-from headrace.state import Entry, state
+from headrace.runs import control, listing, records, views
+from headrace.runs.records import RunRecord, RunSummary
+from headrace.state import state
 
 IN_A_PAGE = 100
 LONGEST_RUN = 45 * 86_400
@@ -33,7 +34,6 @@ MOST_EXAMINED = 5000
 type _Candidates = Callable[[str], Iterator[RunSummary]]
 type _Page = tuple[list[RunSummary], str | None]
 
-_LATEST_RERUN = "latest-rerun"
 _READS_AT_ONCE = 8
 
 
@@ -53,7 +53,11 @@ def create_run(call: Call) -> func.HttpResponse:
     old = control.find_run(reference).summary
     if old.pipeline.casefold() != name.casefold():
         raise Fail(f"The run {old.id} is of the pipeline '{old.pipeline}', not of '{name}'.", "InvalidQuery")
-    run_id = control.rerun(call.client, old.id, from_step=from_step or None, reuse=recovers)
+    try:
+        run_id = control.rerun(call.client, old.id, from_step=from_step or None, reuse=recovers)
+    except NeedsChoice as error:
+        where = f"createRun cannot allow anything: choose in the monitor, or with `headrace rerun {old.id}`."
+        raise Fail(f"{error.message} {where}", error.code) from None
     return json_response({"runId": run_id})
 
 
@@ -66,18 +70,9 @@ def cancel_run(call: Call) -> func.HttpResponse:
     return func.HttpResponse(status_code=200)
 
 
-def _note_rerun(run_id: str, spec: RunSpec) -> None:
-    """Otherwise only a search of all later runs could tell whether a run is the latest."""
-    if spec.rerun:
-        state().put(records.partition_of(spec.rerun.of), [Entry(_LATEST_RERUN, run_id.encode())], sync=False)
-
-
-launch.before_scheduling.append(_note_rerun)
-
-
 def _is_latest(run: RunSummary) -> bool:
     def latest_rerun(of: str | None) -> str | None:
-        entry = state().get(records.partition_of(of), _LATEST_RERUN) if of else None
+        entry = state().get(records.partition_of(of), records.LATEST_RERUN) if of else None
         return entry and entry.body.decode()
 
     return latest_rerun(run.id) is None and latest_rerun(run.rerun_of) in (None, run.id)

@@ -1,7 +1,11 @@
 """Says, as effects, what a step does to a database, with one spelling for it and for each of its tables."""
 
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from headrace.datasets import Sql
 from headrace.datasets.connection import Connection
@@ -38,24 +42,31 @@ class SqlEffects:
     def note_anything(self, kind: Kind) -> None:
         note_effect(Effect(kind, self.store, is_prefix=True))
 
-    def note_script(self, script: str, *, only_reads: bool = False) -> None:
-        for effect in self.of_script(script):
+    def note_script(
+        self, script: str, parameters: Mapping[str, Any] = {}, *, only_reads: bool = False
+    ) -> None:
+        for effect in self.of_script(script, parameters):
             if not (only_reads and effect.is_write):
                 note_effect(effect)
             elif effect.is_prefix:
                 self.note_anything("read")
 
-    def of_script(self, script: str) -> list[Effect]:
+    def of_script(self, script: str, parameters: Mapping[str, Any] = {}) -> list[Effect]:
+        statements = self._database.split(script)
+        return [effect for statement in statements for effect in self._of_statement(statement, parameters)]
+
+    def _of_statement(self, statement: str, parameters: Mapping[str, Any]) -> Iterator[Effect]:
+        from headrace.stores.sql.row_keys import row_keys
         from headrace.stores.sql.table_uses import uses_in
 
-        database = self._database
-        return [
-            self.effect(use.kind, use.table, use.columns)
-            if use.table
-            else Effect(use.kind, self.store, is_prefix=True)
-            for statement in database.split(script)
-            for use in uses_in(statement, database.syntax, database.dialect.name)
-        ]
+        dialect = self._database.dialect.name
+        uses = uses_in(statement, self._database.syntax, dialect)
+        for use in uses:
+            if use.table is None:
+                yield Effect(use.kind, self.store, is_prefix=True)
+            else:
+                rows = row_keys(statement, parameters, dialect) if len(uses) == 1 else ()
+                yield msgspec.structs.replace(self.effect(use.kind, use.table, use.columns), rows=rows)
 
     def effect(self, kind: Kind, table: Name, columns: tuple[str, ...] | None = None) -> Effect:
         table = self._database.localise(table)

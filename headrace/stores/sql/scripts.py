@@ -52,7 +52,7 @@ def run_step(
     if procedure:
         effects.note_anything("update")
     for script in scripts:
-        effects.note_script(script)
+        effects.note_script(script, parameters)
     statements = [
         database.bind(text, parameters) for text in (unwrapped(database, texts) if transaction else texts)
     ]

@@ -46,7 +46,7 @@ class RestSink:
             rows = reshaped(read, job)
             records = (as_json(record) for batch in rows for record in to_records(batch))
             for number, batch in enumerate(batched(records, self.batch_size, strict=False)):
-                time.sleep(self.pause * bool(number))
+                current_step().stop.sleep(self.pause * bool(number))
                 headers = {"Idempotency-Key": f"{current_step().key}-{number}", **(request.headers or {})}
                 send(sent := with_body(replace(request, headers=headers), list(batch)))
                 count, size = count + len(batch), size + len(str(sent.body).encode())

@@ -104,6 +104,7 @@ def write(target):
             _fire_triggers(host, storage)
             _save_a_definition(host)
             expected = {
+                "format": records.FORMAT,
                 "runs": _start_runs(host),
                 "callback": receiver.requests[0].json["callBackUri"].partition("token=")[2],
                 "records": {run.id: whole_record(run.id) for run in all_runs()},
@@ -117,7 +118,12 @@ def _pack(project, expected, target):
         name = path.relative_to(project).as_posix()
         if path.suffix == ".db":
             with closing(sqlite3.connect(path)) as database:
-                database.execute("PRAGMA wal_checkpoint")
+                if path.name == "hub.db":  # The marks of running steps name their host's lock file.
+                    moved = "CAST(replace(CAST(body AS TEXT), ?, '/elsewhere') AS BLOB)"
+                    database.execute(f"UPDATE entries SET body = {moved}", [str(project)])
+                    database.commit()
+                    database.execute("VACUUM")
+                database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 files[name] = database.serialize()
         elif path.suffix in (".py", ".json", ".csv"):
             files[name] = path.read_bytes()

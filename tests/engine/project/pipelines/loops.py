@@ -85,13 +85,14 @@ async def nested(run: Run, count: int) -> list:
 
 
 @pipeline
-async def conflicting(run: Run) -> None:
+async def side_by_side(run: Run) -> int:
     counts = {"all": 0}
 
     async def item(_):
         counts["all"] += 1
 
     await gather(for_each(range(150), item), for_each(range(150), item))
+    return counts["all"]
 
 
 @pipeline

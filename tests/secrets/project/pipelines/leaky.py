@@ -1,5 +1,6 @@
 """Pipelines that put their secrets wherever they can."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -166,3 +167,27 @@ async def handled(run, word):
         await echo(failure.message)
     await learn(word[::-1])
     await echo("the end")
+
+
+@activity
+def refuse_in_thread(rows: Rows):
+    with ThreadPoolExecutor(1) as pool:
+        raise ValueError(f"refused {pool.submit(lambda: rows[-1]['pw']).result()} today")
+
+
+@pipeline
+async def threaded(run):
+    await refuse_in_thread(await secret_rows(1000))
+
+
+@activity
+def not_found(text):
+    raise Fail(f"nothing at {text}", 404)
+
+
+@pipeline
+async def by_code(run, pin: Secret):
+    try:
+        await not_found(pin)
+    except StepFailed as failure:
+        return [failure.code == "404", failure.message]

@@ -1,0 +1,141 @@
+"""What all parts of one loop share within one orchestration, above all whether it may be sharded."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from headrace.engine.instance import MOST_ACTIONS, Fatal, Instance
+from headrace.engine.loops import bodies, sizes
+from headrace.engine.loops.bodies import Body, Packer, Unpacked
+from headrace.engine.loops.capture import StaysInPlace
+from headrace.engine.messages import Loop
+from headrace.engine.recall import Plan
+from headrace.engine.scheduler import Beside, Future
+
+_MOST_REFUSALS = 3
+_WAY_OUT = (
+    "Return values from the loop's function and combine them after the loop, and make what cannot be "
+    "stored inside the function."
+)
+
+_log = logging.getLogger("headrace.pipeline")
+
+
+class Job:
+    def __init__(
+        self,
+        instance: Instance,
+        loop: Loop,
+        function: Body,
+        items: Sequence[Any],
+        plan: Plan | None,
+        *,
+        unpacked: Unpacked | None = None,
+    ) -> None:
+        self.instance, self.loop, self.function, self.plan = instance, loop, function, plan
+        self.unpacked = unpacked
+        """Set where the job is a shard's own share of the loop."""
+        self.beside = Beside(function) if loop.parallel > 1 else None
+        self.stays = False
+        """Whether all remaining items run in this orchestration."""
+        self.has_changed = False
+        """Whether a shard has changed something outside the function, as the next ones may."""
+        self.hands_back = False
+        """In a shard: whether its parent has to go through its items again."""
+        self.changed_inside: str | None = None
+        """In a shard: what one of its own shards has changed."""
+        self.has_loose_ends = False
+        """In a shard: whether one of its own shards has left items half done."""
+        self.on_stay: Callable[[str], None] = lambda _: None
+        self.open_shards: dict[str, Future[Any]] = {}
+        self.cut_short: list[Callable[[], Awaitable[None]]] = []
+        """Each takes in what a shard did before it was cancelled."""
+        self._items = items
+        self._others = () if loop.continues else instance.scheduler.current.beside
+        self._packer: Packer | None = None
+        self._reason: str | None = None
+        self._stayed_at: tuple[int, int] | None = None
+        self._refusals = 0
+
+    def packer(self, *, afresh: bool) -> Packer | None:
+        """None if the loop has to stay. `afresh` is for when items have run here since the last call."""
+        if self.unpacked is not None:
+            self.stays = self.stays or (afresh and self.unpacked.changed() is not None)
+            return None if self.stays else self.unpacked.packer
+        if afresh or self._packer is None:
+            try:
+                self._packer = bodies.packer_for(
+                    self.instance.values, self.function, self._items, self._others
+                )
+            except StaysInPlace as reason:
+                self.stay(str(reason))
+        return None if self.stays else self._packer
+
+    def forget_state(self) -> None:
+        self._packer = None
+
+    def stay(self, reason: str) -> None:
+        if self.stays:
+            return
+        self.stays, self._reason = True, reason
+        if len(self._items) > sizes.LONGEST_UNSHARDED:
+            self.on_stay(reason)
+            if not self.instance.context.is_replaying:
+                _log.warning(
+                    "run=%s The long loop at %s runs in one history, because %s. On Azure its cost grows "
+                    "with the square of its length. %s",
+                    *(self.instance.run_id, self.loop.place, self.instance.values.redact(reason), _WAY_OUT),
+                    extra={"run_id": self.instance.run_id},
+                )
+
+    def note_change(self, changed: str, *, first: int, count: int, steps: int) -> None:
+        """A shard has changed something outside the function while it took `steps` steps for those items.
+
+        The loop stays if it fits. If not, and it is too late to refuse it, it goes on shard by shard,
+        each gone through again here. So does an `until`, whose length nobody knows.
+        """
+        self.has_changed, self._packer = True, None
+        reason = f"it changes {changed}"
+        if self.loop.stops:
+            return
+        if self._fits(len(self._items) - first - count, steps / max(count, 1)):
+            self.stay(reason)
+        elif first == 0 and self.instance.spec.format > 1:
+            raise self._too_long(reason)
+
+    def note_refusal(self) -> None:
+        """A shard could not restore the function. A worker with older code is one cause, and passes."""
+        self._refusals += 1
+        if self._refusals == _MOST_REFUSALS:
+            self.stay(
+                "its function, or a module-level value that it uses, is not the same in another process"
+            )
+
+    def check_length(self, started: int) -> None:
+        """Refuse a loop that stays as soon as its first items show that it cannot fit."""
+        if self._reason is None or self.loop.stops or self.instance.spec.format == 1:
+            return
+        began, actions = self._stayed_at = self._stayed_at or (started, self.instance.action_count)
+        if started - began == sizes.LONGEST_UNSHARDED and began <= sizes.LONGEST_UNSHARDED:
+            each = (self.instance.action_count - actions) / (started - began)
+            if not self._fits(len(self._items) - started, each):
+                raise self._too_long(self._reason)
+
+    def _fits(self, remaining: int, actions_each: float) -> bool:
+        return self.instance.action_count + remaining * actions_each <= MOST_ACTIONS
+
+    def _too_long(self, reason: str) -> Fatal:
+        return Fatal(
+            "TooManySteps",
+            f"The loop at {self.loop.place} has to run in one history, because "
+            f"{self.instance.values.redact(reason)}, and its {len(self._items):,} items would take over "
+            f"{MOST_ACTIONS:,} steps. {_WAY_OUT} Then rerun.",
+            self.loop.name,
+        )
+
+    async def take_in_cancelled_shards(self) -> None:
+        """After a timeout the pipeline goes on, and has to see what the items had done until then."""
+        for ended in list(self.open_shards.values()):
+            await ended.settled()
+        for take_in in self.cut_short:
+            await take_in()

@@ -1,0 +1,218 @@
+"""Finds the user's code, and the module-level values, that a function or a coroutine can come to."""
+
+import dis
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import BuiltinMethodType, CellType, CodeType, CoroutineType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from headrace.engine import codec
+from headrace.engine.loops.kinds import SCALARS, is_atom, is_users
+from headrace.engine.loops.mutations import is_changing_method, mutations_of
+from headrace.errors import Fail
+
+
+class _Names(NamedTuple):
+    loaded: tuple[str, ...]
+    """The module-level names that the code reads."""
+    assigned: frozenset[str]
+    """The module-level names that it assigns."""
+    rebound: frozenset[str]
+    """The `nonlocal` variables that it assigns."""
+
+
+class Reach:
+    def __init__(self, *roots: object) -> None:
+        self.module_values: dict[str, Any] = {}
+        """What the code reads outside any function: module-level values, class attributes and defaults."""
+        self.holds_class = False
+        """Whether a variable holds one of the user's classes or modules, whose attributes could be set."""
+        self.has_changing_method = False
+        """Whether a variable holds a method such as `rows.append`."""
+        self.codes: dict[CodeType, dict[str, Any]] = {}
+        """The user's code, each with its module's namespace."""
+        self._outermost: set[CodeType] = set()
+        self._seen: dict[int, object] = {}
+        for root in roots:
+            self.add(root)
+
+    def add(self, value: object) -> None:
+        kind = type(value)
+        if id(value) in self._seen or (issubclass(kind, SCALARS) and not is_users(kind.__module__)):
+            return
+        self._seen[id(value)] = value
+        match value:
+            case FunctionType():
+                self._add_function(value)
+            case CoroutineType(cr_frame=frame) if frame is not None:
+                self._add_code(frame.f_code, frame.f_globals)
+                self._add_all(*frame.f_locals.values(), value.cr_await)
+            case CellType():
+                with suppress(ValueError):  # The variable has not been assigned yet.
+                    self.holds_class |= _is_users_namespace(value.cell_contents)
+                    self.add(value.cell_contents)
+            case partial():
+                self._add_all(value.func, *value.args, *value.keywords.values())
+            case BuiltinMethodType():
+                self.has_changing_method |= is_changing_method(value)
+            case MethodType():
+                self._add_all(value.__func__, value.__self__)
+            case property():
+                self._add_all(value.fget, value.fset)
+            case staticmethod() | classmethod():
+                self.add(value.__func__)
+            case tuple() if kind is tuple:
+                self._add_all(*value)
+            case type():
+                self._add_class(value)
+            case _:
+                self.add(kind)
+                if callable(value) and not is_atom(kind):  # Such as a function under `functools.cache`.
+                    self.add(getattr(value, "__wrapped__", None))
+
+    def _add_all(self, *values: object) -> None:
+        for value in values:
+            self.add(value)
+
+    def _add_function(self, function: FunctionType) -> None:
+        code, defaults = (
+            function.__code__,
+            [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()],
+        )
+        self._add_code(code, function.__globals__)
+        self._add_all(*(function.__closure__ or ()), *defaults)
+        if not is_users(module := function.__globals__.get("__name__")):
+            return
+        if "<locals>" in code.co_qualname:
+            self._outermost.update(outermost_codes(str(module), code.co_qualname))
+        elif not code.co_name.startswith("__"):
+            for number, default in enumerate(defaults):
+                self._add_module_value(f"{code.co_qualname}'s default {number + 1}", default)
+
+    def _add_code(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        if not is_users(namespace.get("__name__")):
+            return
+        for each in (code, *nested_codes(code)):
+            self.codes[each] = namespace
+            for name in _names_in(each).loaded:
+                if name in namespace:
+                    self._add_module_value(name, namespace[name], each.co_names)
+
+    def _add_class(self, kind: type) -> None:
+        for base in filter(lambda base: is_users(base.__module__), kind.__mro__):
+            for name, value in vars(base).items():
+                is_special = name.startswith(_LIBRARIES_OWN) or (name.startswith("_") and name.endswith("_"))
+                if is_special or (hasattr(value, "__get__") and not isinstance(value, FunctionType)):
+                    self._add_all(value, getattr(value, "func", None))
+                else:
+                    self._add_module_value(f"{base.__name__}.{name}", value)
+
+    def _add_module_value(self, name: str, value: object, attributes: tuple[str, ...] = ()) -> None:
+        if isinstance(value, ModuleType):
+            for attribute in attributes if is_users(value.__name__) else ():
+                if attribute in vars(value):
+                    rest = tuple(other for other in attributes if other != attribute)
+                    self._add_module_value(f"{name}.{attribute}", vars(value)[attribute], rest)
+            return
+        self.add(value)
+        if isinstance(value, SCALARS) or not is_atom(type(value)) or _holds_state(value):
+            while self.module_values.setdefault(name, value) is not value:
+                name += " "  # Two modules have a value of that name.
+
+    @property
+    def changes_objects(self) -> bool:
+        return any(mutations_of(code).changes_objects for code in self.codes)
+
+    @property
+    def rebound(self) -> set[str]:
+        """The `nonlocal` variables that the code assigns."""
+        return {name for code in self.codes for name in _names_in(code).rebound}
+
+    @property
+    def changed_module_names(self) -> set[str]:
+        """The module-level names, and `cls`, that the code assigns or changes something through."""
+        return {
+            name
+            for code, namespace in self.codes.items()
+            for name in (*_names_in(code).assigned, *mutations_of(code).through)
+            if name in _names_in(code).assigned
+            or name in ("cls", "globals")
+            or _can_change(namespace.get(name))
+        }
+
+    def code_hashes(self) -> list[str]:
+        """Also of the functions around the nested ones, since they work out the variables."""
+        return sorted(map(_hash_of, {*self.codes, *self._outermost}))
+
+
+_LIBRARIES_OWN = ("_abc_", "_field", "_member_", "model_")
+"""Attributes that `abc`, `NamedTuple`, `Enum` and pydantic put on a class."""
+
+
+def _holds_state(value: object) -> bool:
+    """Whether it is a callable that brings objects of its own along."""
+    if isinstance(value, FunctionType):
+        return bool(value.__closure__) and is_users(value.__globals__.get("__name__"))
+    owner = getattr(value, "__self__", None)
+    return isinstance(value, partial) or not is_atom(type(owner))
+
+
+def _is_users_namespace(value: object) -> bool:
+    if isinstance(value, ModuleType):
+        return is_users(value.__name__)
+    return isinstance(value, type) and is_users(value.__module__)
+
+
+def _can_change(value: object) -> bool:
+    is_users_function = isinstance(value, FunctionType) and is_users(value.__module__)
+    return is_users_function or _is_users_namespace(value) or not is_atom(type(value))
+
+
+@lru_cache(maxsize=1024)
+def _names_in(code: CodeType) -> _Names:
+    steps = [(each.opname, each.argval) for each in dis.get_instructions(code)]
+    return _Names(
+        tuple(dict.fromkeys(name for step, name in steps if step in ("LOAD_GLOBAL", "LOAD_NAME"))),
+        frozenset(name for step, name in steps if step in ("STORE_GLOBAL", "DELETE_GLOBAL")),
+        frozenset(
+            name
+            for step, name in steps
+            if step in ("STORE_DEREF", "DELETE_DEREF") and name in code.co_freevars
+        ),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _hash_of(code: CodeType) -> str:
+    """The same as long as the code does the same, wherever in its file it stands."""
+    constants = [
+        _hash_of(each)
+        if isinstance(each, CodeType)
+        else sorted(map(repr, each))
+        if type(each) is frozenset
+        else each
+        for each in code.co_consts
+    ]
+    parts = (code.co_qualname, code.co_code, constants, code.co_names, code.co_varnames, code.co_freevars)
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from nested_codes(constant)
+
+
+def outermost_codes(module: str, qualified_name: str) -> Iterator[CodeType]:
+    """The code of the module-level function that a nested one is in, through any decorators."""
+    try:
+        outer = codec.find(f"{module}:{qualified_name.partition('.<')[0]}")
+    except Fail:
+        return
+    while outer is not None:
+        if isinstance(code := getattr(outer, "__code__", None), CodeType):
+            yield code
+        outer = getattr(outer, "__wrapped__", None)

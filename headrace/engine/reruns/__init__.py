@@ -1,0 +1,1 @@
+"""Reruns and a pipeline's retries: the same run going on, with what it can safely take over."""

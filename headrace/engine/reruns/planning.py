@@ -1,0 +1,205 @@
+"""Makes the plan of a rerun or of a pipeline's retry, or finds what has to be asked first."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+from uuid import uuid4
+
+from headrace.engine.effects import Effect
+from headrace.engine.messages import Reply
+from headrace.engine.reruns import hazards, writes
+from headrace.engine.reruns.decisions import Decisions, Verdict, Wishes
+from headrace.engine.reruns.hazards import CleanUp, Touched
+from headrace.engine.reruns.pages import Pages
+from headrace.engine.reruns.plan import store_page
+from headrace.engine.reruns.questions import (
+    AFRESH,
+    KEEP,
+    OVERWRITE,
+    REPAIRED,
+    REPEAT,
+    Choice,
+    Question,
+    listed,
+)
+from headrace.engine.reruns.rehearsal import Rehearsal
+from headrace.engine.reruns.touches import described
+from headrace.engine.reruns.tree import Block, Node, load_tree, store_tree
+from headrace.engine.values import Values
+from headrace.runs.records import Error, RunRecord, RunSpec
+
+_STEPS_IN_A_PREVIEW = 200
+_REPEAT_THEM = Choice("run them again, which adds their rows a second time if those are still there", REPEAT)
+_KEEP_THEM = Choice("reuse them all the same", KEEP)
+
+
+class Planner:
+    """Making one reads the records and rehearses. Nothing is stored until `store`."""
+
+    def __init__(self, earlier: RunRecord, spec: RunSpec, from_step: str | None = None) -> None:
+        """`spec` is the rerun's, with its `repair`. `from_step` is a step's id."""
+        assert spec.repair is not None
+        self.id = uuid4().hex
+        self._earlier, self._spec, self._repair = earlier, spec, spec.repair
+        self._values = Values(spec.group)
+        self._tree = load_tree(earlier)
+        self._wishes = Wishes(spec.repair.allow, _outermost_whole(self._tree, from_step))
+        self._reads: dict[str, Reply] = {}
+        while self._go_round():
+            pass
+        self.questions = list(self._questions())
+
+    @property
+    def outage(self) -> Error | None:
+        """The error of a read that may succeed at another try."""
+        return next((error for _, error in self._rehearsal.failed_reads if error.transient), None)
+
+    def _go_round(self) -> bool:
+        """Decide and rehearse. True if that has shown something that calls for deciding again."""
+        tree, wishes, allow = self._tree, self._wishes, self._repair.allow
+        self._decisions = decisions = Decisions(tree, wishes)
+        self._rehearsal = rehearsal = Rehearsal(self.id, self._repair.run_id, decisions, self._reads)
+        rehearsal.run(self._spec, tree)
+        self._clean_up = CleanUp(tree, decisions)
+        self._rewritten = list(hazards.kept_but_rewritten(tree, decisions, self._spec.lineage))
+        self._missing = list(self._not_asked_for(tree))
+
+        known = len(wishes.never_reused) + len(wishes.raised_again) + len(wishes.repeated)
+        for node in rehearsal.read_only:
+            node.effects = [Effect("read")]
+        wishes.never_reused |= rehearsal.never_reused
+        wishes.raised_again |= {node.step.id for node in decisions.undecided if node in rehearsal.places}
+        if REPEAT in allow:
+            wishes.repeated |= {each.step.step.id for each in (*self._clean_up.undone, *self._rewritten)}
+        elif KEEP in allow and wishes.reads_again and (self._missing or rehearsal.failed_reads):
+            wishes.reads_again = False
+            return True
+        now_known = len(wishes.never_reused) + len(wishes.raised_again) + len(wishes.repeated)
+        return bool(rehearsal.read_only) or now_known > known
+
+    def _not_asked_for(self, block: Block) -> Iterator[Node]:
+        """The finished writes that were to be reused, and that today's code does not come to."""
+        rehearsal = self._rehearsal
+        for node in self._decisions.decided(block):
+            if not rehearsal.is_open(node) and node not in rehearsal.places and rehearsal.is_expected(node):
+                yield node
+
+    def _questions(self) -> Iterator[Question]:
+        allow, decisions = self._repair.allow, self._decisions
+        repaired = [
+            node for node in decisions.decided(self._tree) if node.repaired_by and decisions.is_open(node)
+        ]
+        if repaired and REPAIRED not in allow:
+            message = (
+                f"Its child run {repaired[0].label} has been rerun by itself, as {repaired[0].repaired_by}."
+            )
+            yield Question("repaired", message, [Choice("go on from where that rerun got to", REPAIRED)])
+        if KEEP not in allow:
+            yield from self._about_reads()
+        if KEEP not in allow and REPEAT not in allow:
+            yield from self._about_finished_steps()
+        if OVERWRITE not in allow and self._repair.since is not None:
+            yield from overwrite_questions(self._earlier, self._spec, self._tree, decisions)
+
+    def _about_reads(self) -> Iterator[Question]:
+        for name, error in self._rehearsal.failed_reads[:1]:
+            message = f"{name} was read again, and failed: {error.message}"
+            yield Question("read", message, [Choice("go on with what it gave before", KEEP)])
+        if emptied := self._clean_up.emptied_sources:
+            first = emptied[0]
+            what = described(first.effect) if first.effect else "data"
+            message = f"{_labels(emptied)} would read {what}, from which {first.by} has removed data."
+            yield Question("cleaned", message, [Choice("go on, once the data is back", KEEP)])
+
+    def _about_finished_steps(self) -> Iterator[Question]:
+        if self._missing:
+            message = (
+                f"Finished steps are no longer asked for in the same way: {_labels(self._missing)}. "
+                "The code, or what it reads before them, has changed."
+            )
+            keep = Choice(
+                "go on with the earlier reads, and reuse every step whose arguments are unchanged", KEEP
+            )
+            again = Choice(
+                "run everything from the first difference on, beside what those steps wrote", REPEAT
+            )
+            yield Question("changed", message, [keep, again, AFRESH])
+        if repeated := self._decisions.repeated_writes:
+            message = f"Finished steps depend on one that runs again: {_labels(repeated)}."
+            yield Question("repeat", message, [_REPEAT_THEM, _KEEP_THEM])
+        for kind, touched in (("cleaned", self._clean_up.undone), ("later", self._rewritten)):
+            if touched:
+                first = touched[0]
+                did = (
+                    f"has changed {described(first.effect)}" if first.effect else "may have undone their work"
+                )
+                when = "after the failure" if kind == "cleaned" else "since then"
+                message = f"Finished steps would be reused ({_labels(touched)}), but {when} {first.by} {did}."
+                hint = "" if first.effect else " If that step changes no data, mark it read_only=True."
+                yield Question(kind, message + hint, [_REPEAT_THEM, _KEEP_THEM])
+
+    def store(self) -> None:
+        pages = Pages(self._values, self._decisions, self._rehearsal, self._clean_up, self._repair.allow)
+        store_tree(self._spec.group, self.id, pages.add(self._tree, pages.pages[""]))
+        for name, page in pages.pages.items():
+            store_page(self._spec.group, self.id, name, page)
+
+    def preview(self) -> dict[str, Any]:
+        decisions, places = self._decisions, self._rehearsal.places
+        verdicts = {
+            node: Verdict.REDO
+            if decisions.verdicts[node].is_kept and node not in places
+            else decisions.verdicts[node]
+            for node in decisions.decided(self._tree)
+            if not decisions.is_open(node)
+        }
+        if KEEP in self._repair.allow:
+            verdicts |= dict.fromkeys(self._missing, Verdict.KEEP)
+        return preview_of(
+            {node: verdict.value for node, verdict in verdicts.items() if not verdict.is_kept}, len(verdicts)
+        )
+
+
+def preview_of(again: dict[Node, str], steps: int) -> dict[str, Any]:
+    return {
+        "reused": steps - len(again),
+        "again": len(again),
+        "steps": [
+            {
+                "runId": node.run_id,
+                "position": node.step.position,
+                "name": node.step.name,
+                "type": node.step.type,
+                "item": node.step.item,
+                "reason": reason,
+            }
+            for node, reason in list(again.items())[:_STEPS_IN_A_PREVIEW]
+        ],
+    }
+
+
+def overwrite_questions(
+    earlier: RunRecord, spec: RunSpec, tree: Block, decisions: Decisions | None
+) -> Iterator[Question]:
+    """Without `decisions`, for a rerun that reuses nothing."""
+    assert spec.repair is not None
+    assert spec.repair.since is not None
+    for node, effect, write in hazards.overwrites(tree, decisions, spec.repair.since, spec.lineage):
+        yield writes.overwriting(node.label, effect, write.run_id, write.pipeline)
+        return
+    for effect, later in (
+        () if tree.ended_well else hazards.likely_overwrites(earlier, tree, spec.repair.since)
+    ):
+        yield writes.overwriting("The steps that are left", effect, later.summary.id, later.spec.pipeline)
+        return
+
+
+def _outermost_whole(tree: Block, step_id: str | None) -> str | None:
+    """Only a step that the tree has can be started at. Anything else is an inner step of an activity."""
+    for node in tree.walk():
+        if node.step.attempts and any(inner.step.id == step_id for inner in node.walk()):
+            return node.step.id
+    return step_id
+
+
+def _labels(steps: Sequence[Node | Touched]) -> str:
+    return listed([(each.step if isinstance(each, Touched) else each).label for each in steps])

@@ -1,0 +1,125 @@
+"""Which runs have written each file and table, so that a rerun does not undo what a later run did."""
+
+from collections.abc import Iterable, Iterator
+from itertools import batched
+
+import msgspec
+
+from headrace import clock
+from headrace.engine.effects import Effect, Kind
+from headrace.engine.instance import digest
+from headrace.engine.messages import Call
+from headrace.engine.outages import shielded
+from headrace.engine.reruns import questions
+from headrace.engine.reruns.questions import NEEDS_CHOICE, Choice, Question, Request
+from headrace.engine.reruns.touches import described, get_in_each_others_way, unpack_effects
+from headrace.engine.values import Values
+from headrace.errors import Fail
+from headrace.runs.records import Record, encode
+from headrace.state import LAST, Entry, state
+
+_PARTITION = "writes"
+_HOUR = 3600
+_KINDS: tuple[Kind, ...] = ("append", "update", "remove", "replace")
+
+
+class Write(Record):
+    """A run's latest write of one kind to a file, table or row within an hour. The key hashes the path."""
+
+    run_id: str
+    pipeline: str
+    lineage: str
+    time: float
+    effect: Effect
+
+
+_decode = msgspec.json.Decoder(Write).decode
+
+
+def _prefix(effect: Effect, kind: str, time: float | None = None) -> str:
+    hour = "" if time is None else f"{int(time // _HOUR):08d}"
+    return f"{digest(effect.store, effect.path)}:{kind}:{hour}"
+
+
+def _is_listed(effect: Effect) -> bool:
+    """What a procedure changes is not known, and to blame it for every table would stop every rerun."""
+    return effect.is_write and not effect.is_prefix
+
+
+@shielded
+def note_writes(call: Call, effects: Iterable[Effect]) -> None:
+    now, lineage = clock.seconds(), call.lineage or call.run_id
+    entries = {
+        f"{_prefix(effect, effect.kind, now)}:{lineage}:{digest(str(effect.rows))[:12]}": encode(
+            Write(call.run_id, call.pipeline, lineage, now, Effect(effect.kind, rows=effect.rows))
+        )
+        for effect in filter(_is_listed, effects)
+    }
+    if entries:
+        state().put(_PARTITION, map(Entry, entries, entries.values()), sync=False)
+
+
+@shielded
+def writes_by_others(effect: Effect, since: float, lineage: str | None) -> list[Write]:
+    """The writes to that file or table since then whose order against `effect` matters."""
+    kinds = [kind for kind in _KINDS if _is_listed(effect) and get_in_each_others_way(Effect(kind), effect)]
+    found = (write for kind in kinds for write in _scan(effect, kind, since, lineage))
+    return [write for write in found if write.time > since and not write.effect.is_of_other_rows(effect)]
+
+
+def _scan(effect: Effect, kind: str, since: float, lineage: str | None) -> Iterator[Write]:
+    start, end = _prefix(effect, kind, since), _prefix(effect, kind) + LAST
+    while True:
+        for entry in state().scan(_PARTITION, start, end):
+            if (write := _decode(entry.body)).lineage == lineage:
+                start = entry.key.rpartition(":")[0] + LAST  # A loop may have written a great many rows.
+                break
+            yield write
+        else:
+            return
+
+
+def forget_writes(before: float) -> None:
+    """Call it when no run is left that began before that time."""
+    for batch in batched(_keys_before(before), 1000, strict=False):
+        state().delete(_PARTITION, batch)
+
+
+def _keys_before(time: float) -> Iterator[str]:
+    return (entry.key for entry in state().scan(_PARTITION) if _decode(entry.body).time < time)
+
+
+def overwriting(step: str, effect: Effect, run_id: str, pipeline: str) -> Question:
+    return Question(
+        "overwrite",
+        f"{step} would change {described(effect)}, which a later run has written: {run_id} of '{pipeline}'. "
+        "If that run has made this one needless, leave it.",
+        [Choice("write over it", questions.OVERWRITE)],
+    )
+
+
+class Refusal(Fail):
+    """A step of a rerun was about to do what its guard forbids."""
+
+    def __init__(self, call: Call, question: Question) -> None:
+        assert call.guard is not None
+        request = Request(call.guard.rerun_id, allow=call.guard.allow)
+        super().__init__(f"The rerun stopped before '{call.name}'. {request.text(question)}", NEEDS_CHOICE)
+
+
+def check_guard(call: Call, values: Values, effect: Effect) -> None:
+    """What only shows when a step runs: a plan cannot know the effects of steps that were never reached."""
+    if (guard := call.guard) is None:
+        return
+    if guard.since is not None and (later := writes_by_others(effect, guard.since, call.lineage)):
+        raise Refusal(call, overwriting("It", effect, later[-1].run_id, later[-1].pipeline))
+    go_on = Choice("go on all the same", questions.KEEP)
+    for other in (each for stored in guard.protected for each in unpack_effects(values, stored)):
+        if other.overlaps(effect) and get_in_each_others_way(other, effect):
+            message = f"It uses {described(effect)}, as do finished steps that should have come after it."
+            again = Choice("run those again after it", questions.REPEAT)
+            raise Refusal(call, Question("repeat", message, [again, go_on]))
+    emptied = unpack_effects(values, guard.emptied) if guard.emptied and effect.kind == "read" else ()
+    if any(other.overlaps(effect) for other in emptied):
+        message = f"It reads {described(effect)}, from which the clean-up after the failure has removed data."
+        raise Refusal(call, Question("cleaned", message, [go_on]))
