@@ -5,8 +5,9 @@ from typing import Any
 import azure.functions as func
 
 from headrace.api import runs
+from headrace.api.rerun_schemas import RERUN_SCHEMAS
 from headrace.api.routing import Route, json_response
-from headrace.api.schemas import FLAG, SCHEMAS, TEXT, TIME, Schema, about, nullable, record, ref
+from headrace.api.schemas import FLAG, SCHEMAS, TEXT, TIME, Schema, about, record, ref
 from headrace.engine.client import Client
 from headrace.engine.values import LARGEST
 from headrace.runs import listing, views
@@ -33,7 +34,7 @@ def description() -> Part:
         "security": [{"key": []}],
         "paths": {**_starting(), **_reading(), **_controlling()},
         "components": {
-            "schemas": SCHEMAS,
+            "schemas": SCHEMAS | RERUN_SCHEMAS,
             "securitySchemes": {
                 "key": about(key, "On Azure a host key; on the local host, HEADRACE_KEY if it is set."),
                 "adminKey": about(key, "On Azure the _master key; on the local host, HEADRACE_ADMIN_KEY."),
@@ -115,18 +116,6 @@ def _reading() -> Part:
 
 def _controlling() -> Part:
     cancel = _of_run("cancelRun", "Cancel a run", "Accepted", refusals={409: "The run has ended."})
-    from_step = about(nullable(TEXT), "A step's name or position. Without it, the run starts at the failure.")
-    reuse = about({**FLAG, "default": True}, "False runs every step again.")
-    rerun = _of_run(
-        "rerun",
-        "Start a new run that reuses an ended run's finished steps",
-        "Accepted",
-        body=record({}, {"fromStep": from_step, "reuse": reuse}),
-        refusals={
-            409: "The run has not ended, or has no failure to start at.",
-            422: "The pipeline cannot be loaded.",
-        },
-    )
     age = about({"type": "number", "minimum": 0}, "Remove the runs that ended more than this long ago.")
     body = record({"olderThanDays": age}, {"dryRun": about(FLAG, "Only count them.")})
     purge = _operation("purge", "Remove old runs", "Purged", body=body)
@@ -146,10 +135,26 @@ def _controlling() -> Part:
     del callback["responses"]["401"]
     return {
         "/runs/{runId}/cancel": {"post": cancel},
-        "/runs/{runId}/rerun": {"post": rerun},
+        "/runs/{runId}/rerun": {"post": _rerun()},
         "/purge": {"post": {**purge, "security": [{"adminKey": []}]}},
         "/callback": {"post": {**callback, "security": []}},
     }
+
+
+def _rerun() -> Part:
+    rerun = _of_run(
+        "rerun",
+        "Start a new run that goes on from an ended one, or preview that",
+        "Accepted",
+        body=ref("RerunRequest"),
+        refusals={422: "The pipeline cannot be loaded."},
+    )
+    conflict = "The run has not ended or has no failure to start at, or the rerun needs a choice."
+    rerun["responses"] |= {
+        "200": {"description": "With `dryRun`: what it would do.", **_json(ref("RerunPreview"))},
+        "409": {"description": conflict, **_json(ref("RerunRefusal"))},
+    }
+    return rerun
 
 
 def _of_run(

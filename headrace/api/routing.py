@@ -12,6 +12,7 @@ import azure.functions as func
 from headrace.engine.catalog import UnknownPipeline
 from headrace.engine.client import Client
 from headrace.engine.parameters import BadArguments
+from headrace.engine.reruns.questions import NeedsChoice
 from headrace.errors import Fail, Transient
 from headrace.redaction import redact
 
@@ -27,6 +28,7 @@ _STATUS_OF_CODE = {
     "RunFinished": 409,
     "RunUnfinished": 409,
     "RunSucceeded": 409,
+    "RerunNeedsChoice": 409,
     "IdempotencyKeyReused": 409,
     "BodyTooLarge": 413,
     "PipelineBroken": 422,
@@ -81,6 +83,8 @@ def error_response(error: Fail, status: int | None = None) -> func.HttpResponse:
         body["nearest"] = error.nearest
     if isinstance(error, BadArguments):
         body["parameters"] = error.problems
+    if isinstance(error, NeedsChoice):
+        body["questions"] = error.questions
     status = status or _STATUS_OF_CODE.get(error.code, 503 if isinstance(error, Transient) else 400)
     return json_response({"error": body}, status)
 

@@ -6,7 +6,7 @@ They never answer with Durable's check-status response, whose links carry the ap
 import re
 from contextlib import suppress
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import azure.functions as func
@@ -17,6 +17,7 @@ from headrace.api.routing import Route, json_object, json_response
 from headrace.engine import catalog, codec
 from headrace.engine.client import Client
 from headrace.engine.instance import derived_id
+from headrace.engine.reruns.questions import ALLOWANCES
 from headrace.engine.values import LARGEST, Values
 from headrace.errors import Fail
 from headrace.runs import control, listing, views
@@ -135,11 +136,18 @@ def cancel_run(request: func.HttpRequest, client: Client) -> func.HttpResponse:
 class _RerunBody(Body):
     from_step: Annotated[str, msgspec.Meta(min_length=1)] | None = None
     reuse: bool = True
+    allow: tuple[str, ...] = ()
+    dry_run: bool = False
 
 
 def rerun(request: func.HttpRequest, client: Client) -> func.HttpResponse:
-    body = body_of(request, _RerunBody)
-    run_id = control.rerun(client, request.route_params["runId"], from_step=body.from_step, reuse=body.reuse)
+    body, of = body_of(request, _RerunBody), request.route_params["runId"]
+    if unknown := [kind for kind in body.allow if kind not in ALLOWANCES]:
+        raise Fail(f"'allow' takes {', '.join(ALLOWANCES)}, not {unknown[0][:100]!r}.", "InvalidBody")
+    options: dict[str, Any] = {"from_step": body.from_step, "reuse": body.reuse, "allow": body.allow}
+    if body.dry_run:
+        return json_response(control.preview_rerun(client, of, **options))
+    run_id = control.rerun(client, of, **options)
     return accepted(request, run_id, control.find_run(run_id).summary.pipeline)
 
 

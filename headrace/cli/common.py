@@ -57,6 +57,14 @@ class Age(click.ParamType[timedelta]):
         return timedelta(**{self._UNITS[found[2]]: float(found[1])})
 
 
+class Explained(Fail):
+    """A refusal with several lines for a person in place of its message, and more fields for a script."""
+
+    def __init__(self, refusal: Fail, lines: str, **fields: object) -> None:
+        super().__init__(refusal.message, refusal.code)
+        self.lines, self.fields = lines, fields
+
+
 def output_aside(as_json: bool) -> AbstractContextManager[object]:
     """Keeps what pipelines print out of the JSON."""
     return redirect_stdout(sys.stderr) if as_json else nullcontext()
@@ -74,9 +82,12 @@ def reports_errors[**P](command: Callable[P, None]) -> Callable[P, None]:
             command(*args, **kwargs)
         except Fail as error:
             message = redact(error.message)
+            shown, fields = text.plain(message), {}
+            if isinstance(error, Explained):
+                shown, fields = redact(error.lines), error.fields
             if kwargs.get("as_json"):
-                print_json({"error": {"code": error.code, "message": message}})
-            click.echo(f"Error: {text.plain(message)}", err=True)
+                print_json({"error": {"code": error.code, "message": message, **fields}})
+            click.echo(f"Error: {shown}", err=True)
             sys.exit(BAD_CALL)
 
     return reporting
@@ -99,6 +110,6 @@ def command_line(project: Path, *words: str) -> str:
     return " ".join(["headrace", *words, *(() if here else ("--project", quoted(project)))])
 
 
-def quoted(path: Path) -> str:
+def quoted(path: Path | str) -> str:
     """In double quotes where needed, which every shell of Windows and Linux takes."""
     return str(path) if re.fullmatch(r"[\w./\\:~-]+", str(path)) else f'"{path}"'

@@ -11,6 +11,7 @@ import click
 from headrace.cli import common, text
 from headrace.cli.api import Api
 from headrace.cli.text import View
+from headrace.engine.reruns.questions import NEEDS_CHOICE
 from headrace.errors import Fail
 from headrace.runs.records import UNFINISHED
 
@@ -92,7 +93,10 @@ def outcome(api: Api, run: View) -> str:
             trail = " > ".join(text.step_name(each["step"]) for each in path)
             look = api.command("show", path[-1]["runId"], "--step", path[-1]["step"]["position"])
             lines.append(f"It began at {trail}: {text.plain(look)}")
-        lines.append(f"Once that is fixed: {api.command('rerun', run['runId'])}")
+        if run["error"]["code"] == NEEDS_CHOICE:
+            lines.append(f"To see the choices: {api.command('rerun', run['runId'], '--dry-run')}")
+        else:
+            lines.append(f"Once that is fixed: {api.command('rerun', run['runId'])}")
     return "\n".join(lines)
 
 

@@ -6,6 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from headrace.cli import main
+from headrace.local.serving import serving
+from tests.support.hosts import open_host
 
 
 @pytest.fixture
@@ -35,3 +37,12 @@ class Cli:
 @pytest.fixture
 def cli(project):
     return Cli("--project", project)
+
+
+@pytest.fixture(params=["local", "url"])
+def app(request, jobs, cli):
+    if request.param == "local":
+        yield cli
+        return
+    with open_host(jobs) as host, serving(host, port=0) as url:
+        yield Cli("--url", url)

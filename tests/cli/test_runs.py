@@ -1,20 +1,9 @@
 """run, runs, show, rerun, cancel and purge, which act alike on a project and on an app at --url."""
 
-import pytest
-
 from headrace.local.serving import serving
 from headrace.runs import views
 from tests.cli.conftest import Cli
 from tests.support.hosts import open_host
-
-
-@pytest.fixture(params=["local", "url"])
-def app(request, jobs, cli):
-    if request.param == "local":
-        yield cli
-        return
-    with open_host(jobs) as host, serving(host, port=0) as url:
-        yield Cli("--url", url)
 
 
 def calls(project):

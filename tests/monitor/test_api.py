@@ -96,8 +96,10 @@ def test_reruns_from_the_failure_from_a_step_or_afresh(either_store, host, work,
 
     repaired, calls = rerun(failed)
     assert calls == {1, "published"}
-    assert rerun(repaired, fromStep="publish")[1] == {"published"}
-    assert rerun(repaired, reuse=False)[1] == {0, 1, 2, "published"}
+    repaired, calls = rerun(repaired, fromStep="publish")
+    assert calls == {"published"}
+    repaired, calls = rerun(repaired, reuse=False)
+    assert calls == {0, 1, 2, "published"}
     assert api(f"POST runs/{repaired}/rerun", 409)["error"]["code"] == "RunSucceeded"
 
 

@@ -63,6 +63,7 @@ def test_from_an_alerts_link_to_the_cause_and_a_rerun_in_one_click(host, work, p
     expect(page.get_by_label("Attempts")).to_contain_text("The server is busy.")
     expect(page.get_by_label("Details")).to_contain_text(re.compile("Working.*Waiting"))
 
+    expect(page.get_by_label("Steps that run again")).to_contain_text(re.compile("echo.*item 1"))
     work.broken.clear(), work.calls.clear()
     button(page, "Rerun from failure").dblclick()
     expect(heading(page)).to_have_text("nightlySucceeded")
@@ -72,10 +73,46 @@ def test_from_an_alerts_link_to_the_cause_and_a_rerun_in_one_click(host, work, p
     page.go_back()
     expect(page.get_by_role("link", name="Open the rerun")).to_have_count(1)
     expect(page.get_by_label("Attempts")).to_be_visible()  # The chosen step is part of the address.
-    button(page, "Rerun from this step…").click()
+    expect(page.get_by_role("heading", name="A rerun needs a choice")).to_be_visible()  # It is repaired.
+
+    page.get_by_role("link", name="Open the rerun").click()
+    step(page, "Extract").click()
+    button(page, "Rerun from this step…").dblclick()
+    expect(page.get_by_role("dialog").get_by_label("Steps that run again")).to_contain_text("Extract")
     button(page, "Rerun").click()
-    expect(heading(page)).to_have_text("nightlySucceeded")
     expect(step(page, "Extract")).not_to_contain_text("reused")
+    expect(heading(page)).to_have_text("nightlySucceeded")
+
+
+@pytest.mark.parametrize("where", ["page", "dialog"])
+def test_a_rerun_that_asks_starts_only_with_a_choice(host, work, api, page, where):
+    work.broken.add("staged")
+    failed = host.run("staged", {"fill": MARKUP})["runId"]
+    work.broken.clear()
+    (question, *_) = api(f"POST runs/{failed}/rerun", json={"dryRun": True})["questions"]
+    page.visit(f"runs/{failed}")
+    asking = page.get_by_label("What a rerun would do")
+    if where == "dialog":
+        button(page, "Rerun from failure").click()
+        asking = page.get_by_role("dialog")
+    expect(asking).to_contain_text(question["message"])
+    expect(button(page, "Rerun")).to_have_count(0)
+    if where == "dialog":
+        page.keyboard.press("Enter")
+    choice = next(each for each in question["choices"] if "keep" not in each["allow"])
+    button(asking, choice["label"]).first.dblclick()
+    expect(heading(page)).to_have_text("stagedSucceeded")
+    (rerun,) = api("GET runs", params={"rerunOf": failed})["runs"]
+    assert host.show(rerun["runId"])["output"] == 2
+
+
+def test_a_run_that_cannot_be_rerun_says_why(host, work, page):
+    work.broken.add("hello")
+    refusal = {"error": {"code": "PipelineBroken", "message": "Its file does not load."}}
+    page.route("**/rerun", lambda route: route.fulfill(status=422, json=refusal))
+    page.visit(f"runs/{host.run('say')['runId']}")
+    expect(page.get_by_label("What a rerun would do")).to_contain_text("Its file does not load.")
+    expect(page.get_by_label("Cause")).to_contain_text("hello is broken")
 
 
 def test_a_long_loop_shows_counts_and_failures_and_any_item_on_request(host, work, page):

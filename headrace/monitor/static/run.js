@@ -6,6 +6,7 @@ import { h, render } from "./dom.js";
 import { graph, graphLegend } from "./graph.js";
 import { causeCard, crumbs, rerunBanner, summary } from "./overview.js";
 import { dialog, icon, isUnfinished, runAddress, statusBadge, statusLabel } from "./parts.js";
+import { confirmRerun, previewRerun, rerunCard, startRerun } from "./rerun.js";
 import { StepTree, stepKey } from "./steps.js";
 import { legend, timeline } from "./timeline.js";
 
@@ -13,7 +14,7 @@ const LARGEST_FETCHED_VALUE = 1_000_000;
 
 export function runPage(element, { name: runId, query, refresh, setTitle }) {
   const tree = new StepTree(runId);
-  let run, cause, definition, selectedStep, graphSteps;
+  let run, cause, preview, previewedAfter, definition, selectedStep, graphSteps;
   let reruns = [];
   let showsGraph = query.view === "graph";
   let selected = query.step ? { runId: query.in ?? runId, position: query.step } : null;
@@ -35,12 +36,27 @@ export function runPage(element, { name: runId, query, refresh, setTitle }) {
     setTitle(`${run.pipeline} · ${statusLabel(run.status)}`);
     draw();
     if (!hasEnded || tree.root.steps?.some(isUnfinished)) return 1000;
+    if (run.status !== "Succeeded") await loadPreview();
     return run.status === "Succeeded" && !reruns.some(isUnfinished) ? null : 10_000; // Somebody may rerun it.
   }
 
   async function loadReruns() {
     const wanted = { pipeline: run.pipeline, since: run.createdTime, rerunOf: runId, limit: 100 };
     reruns = (await get(["runs"], wanted)).runs;
+  }
+
+  /** It reads every step, so it is asked for again only when a rerun has started or ended. */
+  async function loadPreview() {
+    const after = reruns.map((each) => each.runId + each.status).join();
+    if (after === previewedAfter && !preview.problem) return;
+    try {
+      preview = await previewRerun({ runId });
+    } catch (error) {
+      if (![400, 404, 409, 422].includes(error.status)) throw error;
+      preview = { problem: error.message };
+    }
+    previewedAfter = after;
+    draw();
   }
 
   async function loadCause() {
@@ -101,18 +117,16 @@ export function runPage(element, { name: runId, query, refresh, setTitle }) {
     draw();
   }
 
-  async function rerun(body) {
-    location.hash = runAddress((await post(["runs", runId, "rerun"], body)).runId);
-  }
-
-  async function rerunFromFailure() {
+  /** So that a double click starts one run, or opens one dialog. */
+  async function oneAtATime(action) {
     if (isRerunning) return;
     isRerunning = true;
-    await rerun({}).finally(() => (isRerunning = false));
+    await action().finally(() => (isRerunning = false));
   }
 
-  const confirmRerun = (title, text, body) => () =>
-    dialog(title, h("p", null, text), h("button.primary", null, "Rerun"), () => rerun(body));
+  const rerun = (request) => oneAtATime(() => startRerun(request));
+  const offerRerun = (title, text, options) => () =>
+    oneAtATime(() => confirmRerun(title, text, { runId, ...options }));
 
   const confirmCancel = () =>
     dialog(
@@ -129,7 +143,7 @@ export function runPage(element, { name: runId, query, refresh, setTitle }) {
   function buttons() {
     if (isUnfinished(run))
       return h("button", { onclick: confirmCancel, disabled: run.status === "Canceling" }, "Cancel…");
-    const afresh = confirmRerun(
+    const afresh = offerRerun(
       "Run it again from the start?",
       "Every step runs again, with the same parameters and today's code.",
       { reuse: false },
@@ -139,7 +153,7 @@ export function runPage(element, { name: runId, query, refresh, setTitle }) {
       run.status !== "Succeeded" &&
         h(
           reruns.length || run.parentRunId ? "button" : "button.primary",
-          { onclick: rerunFromFailure, title: "Starts a new run that reuses the finished steps" },
+          { onclick: () => rerun({ runId }), title: "Starts a new run that reuses the finished steps" },
           icon("again"),
           run.status === "Failed" ? "Rerun from failure" : "Rerun unfinished steps",
         ),
@@ -149,9 +163,9 @@ export function runPage(element, { name: runId, query, refresh, setTitle }) {
   function details() {
     if (!selected || !selectedStep) return runDetails(run);
     const { of, step } = selectedStep;
-    const rerunFrom = confirmRerun(
+    const rerunFrom = offerRerun(
       `Rerun from “${step.name}”?`,
-      "This step and those after it run again, in a new run. The steps before it keep their results.",
+      "This step and those after it run again, in a new run.",
       { fromStep: step.position },
     );
     const canRerun = of.runId === runId && !isUnfinished(run);
@@ -192,6 +206,7 @@ export function runPage(element, { name: runId, query, refresh, setTitle }) {
         null,
         reruns.map(rerunBanner),
         run.status === "Failed" && cause && causeCard(run, cause, select),
+        preview && rerunCard(preview, rerun),
       ),
       h(
         "div.columns.wide",

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from enum import Enum
 
-from activities import webhook
+from activities import sql, webhook
 from headrace import (
     Fail,
     Retry,
@@ -141,3 +141,15 @@ async def huge(run: Run) -> None:
 @pipeline
 async def asks(run: Run, url: str) -> dict:
     return await webhook(url, {})
+
+
+@pipeline
+async def staged(run: Run, fill: str = "Fill") -> int:
+    """After a failure its clean-up has removed what Fill wrote, so a rerun has to ask."""
+    await sql.options(name="Prepare")("create table if not exists staging (id integer)")
+    try:
+        await sql.options(name=fill)("insert into staging values (1), (2)")
+        await echo.options(name="Check")("staged")
+        return (await sql.options(name="Count")("select count(*) from staging")).value
+    finally:
+        await sql.options(name="Clean")("delete from staging")
