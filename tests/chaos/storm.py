@@ -1,4 +1,4 @@
-"""Keeps work going through `headrace serve`, and kills it again and again."""
+"""Keeps work going through `headrace serve`, kills it again and again, and cancels and reruns its runs."""
 
 import os
 import random
@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -25,6 +25,7 @@ from tests.support.processes import free_port, is_listening, wait_until
 
 _RUNS_AT_ONCE = 3
 _LONGEST_LIFE = 15
+_CANCELS_IN_A_ROW = 6
 _USUAL_CALLS = {"hub commit": 60, "SQL commit": 12, "record insert": 4, "HTTP request": 4}
 """How many of a kind a life may see before it is killed at one; three for the rest."""
 _MAY_FAIL_A_RUN = {"ProcessKilled", "StorageError", "SqlUnavailable", "Timeout", "SeveralFailures"}
@@ -38,6 +39,8 @@ class Storm:
         shutil.copytree(Path(__file__).parent / "project", project, dirs_exist_ok=True)
         self.project, self.servers = project, servers
         self.chance = random.Random(seed)
+        self.whim = random.Random(seed)
+        """For cancelling, which draws as often as time allows, and so must not shift the kills."""
         self.port = free_port()
         self.tally = Counter()
         self.batches = []
@@ -79,6 +82,9 @@ class Storm:
             if self.servers and number % 20 == 10:
                 self._live(self._life(), self._restart_a_server, stop=_interrupt)
                 self._feed()
+            if number % 5 == 2:
+                self._live(self._life(), self._cancel_again_and_again)
+                self._feed()
             point = points[number % len(points)]
             if number % 10 == 9:
                 self._live(replace(self._life(), port=0), partial(self._kill_beside_another, point))
@@ -98,7 +104,10 @@ class Storm:
             deadline = time.monotonic() + seconds
             self._start_runs()
             while process.is_alive() and (left := deadline - time.monotonic()) > 0:
-                process.join(min(left, 0.5))
+                process.join(min(left, self.whim.uniform(0, 1)))
+                self._rerun_stopped_runs()
+                if self.whim.random() < 0.3:
+                    self._cancel_a_run()
                 if process.is_alive() and left > 0.5:
                     self._feed()
                     self._start_runs()
@@ -106,6 +115,43 @@ class Storm:
             self.tally[f"killed {'at a random moment' if process.is_alive() else point}"] += 1
 
         self._live(life, work)
+
+    def _cancel_again_and_again(self, process):
+        """Most lives are too short for a rerun to be cancelled in its turn."""
+        self._wait_until_serving(process)
+        self._start_runs()
+        for _ in range(_CANCELS_IN_A_ROW):
+            self._cancel_a_run()
+            time.sleep(self.whim.uniform(0, 0.4))
+            self._rerun_stopped_runs()
+            time.sleep(self.whim.uniform(0, 0.2))
+        assert process.is_alive(), self.log.read_text()[-3000:]
+        self.tally["killed among cancels and reruns"] += 1
+
+    def _cancel_a_run(self):
+        going = self._top_runs(self._runs(), "Queued", "InProgress")
+        if going:
+            (run,) = self.whim.choices(going, [5 if run.pipeline == "batch" else 1 for run in going])
+            self.tally["cancels"] += self._post(f"runs/{run.id}/cancel", {}, may_refuse="RunFinished")
+
+    def _rerun_stopped_runs(self):
+        """Gives the runs as they were, and those that needed a rerun. A question fails the test."""
+        runs = self._runs()
+        rerun = {run.rerun_of for run in runs}
+        stopped = self._top_runs([run for run in runs if run.id not in rerun], "Failed", "Cancelled")
+        for run in stopped:
+            assert run.status == "Cancelled" or run.error.code in _MAY_FAIL_A_RUN, run
+            # It is refused while a step or a child of the run is still stopping.
+            if self._post(f"runs/{run.id}/rerun", {}, may_refuse="RunUnfinished"):
+                self.tally[f"reruns after {run.error.code if run.status == 'Failed' else 'a cancel'}"] += 1
+        return runs, stopped
+
+    @staticmethod
+    def _top_runs(runs, *statuses):
+        """Those that no parent waits for."""
+        with closing(local_database()):
+            chosen = [run for run in runs if run.status in statuses]
+            return [run for run in chosen if not records.load_run(run.id).spec.waited_for]
 
     def _kill_beside_another(self, point, other):
         """Both fire the triggers and share the caps, and the other takes over until it is killed too."""
@@ -132,10 +178,10 @@ class Storm:
 
     def _runs(self):
         """The hub is closed again, so that each life has to recover it from the files."""
-        try:
-            return [records.decode_summary(entry.body) for entry in state().scan(records.INDEX)]
-        finally:
-            local_database().close()
+        with closing(local_database()):
+            listed = [records.decode_summary(entry.body) for entry in state().scan(records.INDEX)]
+            # A host that died between a start's two writes has listed a run that does not exist.
+            return [run for run in listed if run.status != "Queued" or records.load_run(run.id)]
 
     def _feed(self):
         going = sum(run.pipeline == "batch" and run.status in records.UNFINISHED for run in self._runs())
@@ -145,13 +191,15 @@ class Storm:
             self.batches.append(batch)
             self._unstarted.append(batch)
 
-    def _post(self, path, body, **headers):
-        """False if the host died first."""
+    def _post(self, path, body, may_refuse=None, **headers):
+        """False if the host died first, or refused with that code."""
         try:
             answer = requests.post(
                 f"http://127.0.0.1:{self.port}/api/{path}", json=body, headers=headers, timeout=60
             )
         except requests.RequestException:
+            return False
+        if answer.status_code == 409 and answer.json()["error"]["code"] == may_refuse:
             return False
         assert answer.status_code == 202, answer.text
         return True
@@ -188,17 +236,10 @@ class Storm:
         def is_done():
             time.sleep(0.2)
             assert process.is_alive(), self.log.read_text()[-3000:]
-            runs = self._runs()
-            rerun = {run.rerun_of for run in runs}
-            failed = [run for run in runs if run.status == "Failed" and run.id not in rerun]
-            waited_for = {run.id for run in failed if records.load_run(run.id).spec.waited_for}
-            for run in (failed := [run for run in failed if run.id not in waited_for]):
-                assert run.error.code in _MAY_FAIL_A_RUN, run
-                assert self._post(f"runs/{run.id}/rerun", {})
-                self.tally[f"reruns after {run.error.code}"] += 1
+            runs, stopped = self._rerun_stopped_runs()
             self.unfinished = [run for run in runs if run.status in records.UNFINISHED]
             arrivals = sum(run.pipeline == "arrival" and not run.rerun_of for run in runs)
-            return not (failed or self.unfinished) and arrivals >= len(self.batches)
+            return not (stopped or self.unfinished) and arrivals >= len(self.batches)
 
         try:
             wait_until(is_done, 100, "the runs")

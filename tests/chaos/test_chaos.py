@@ -13,10 +13,12 @@ SEED = int(os.environ.get("HEADRACE_CHAOS_SEED", "1"))
 KILLS = int(os.environ.get("HEADRACE_CHAOS_KILLS", "200"))
 
 
-def test_a_few_kills_lose_and_double_nothing(project, receiver):
+def test_a_few_kills_and_cancels_lose_and_double_nothing(project, receiver):
     storm = Storm(project, receiver, SEED)
     storm.blow(kills=5)
-    assert storm.check()["activities delivered twice"]
+    figures = storm.check()
+    assert figures["activities delivered twice"]
+    assert figures["reruns after a cancel"]
 
 
 @pytest.mark.slow

@@ -16,11 +16,9 @@ ITEMS = 110
 TOKEN = "a-token-that-must-stay-unseen"
 SIGNATURE = "a-signature-that-must-stay-unseen"
 
-_TABLES = (
-    "create table loaded (batch integer, id integer, name text)",
-    "create table marks (what text, batch integer, item integer)",
-    "create table total (n integer)",
-    "insert into total values (0)",
+_BATCH_TABLES = (
+    "create table loaded{} (batch integer, id integer, name text)",
+    "create table total{} as select 0 as n",
 )
 
 
@@ -50,7 +48,7 @@ class Folder:
 class Blobs:
     def __init__(self, azurite):
         self.service = azurite.blobs()
-        self.table = azurite.tables().get_table_client("entities")
+        self.tables = azurite.tables()
         self.setting = azurite.connection_string
         for container in ("source", "sink", "dropped"):
             self.service.create_container(container)
@@ -65,14 +63,14 @@ class Blobs:
         return {name.removeprefix(prefix): client.download_blob(name).readall() for name in names}
 
     def count_entities(self, partition):
-        return len(list(self.table.query_entities(f"PartitionKey eq '{partition}'")))
+        table = self.tables.get_table_client(f"entities{partition}")
+        return len(list(table.query_entities(f"PartitionKey eq '{partition}'")))
 
 
 class Database:
     def __init__(self, setting):
         self.setting = setting
-        for statement in _TABLES:
-            self.run(statement)
+        self.run("create table marks (what text, batch integer, item integer)")
 
     def run(self, statement):
         if self.setting.startswith("sqlite"):
@@ -111,6 +109,8 @@ class Batch:
         return self._bytes("kept") | self._bytes("moved") | {"rows.csv": exported.encode()}
 
     def prepare(self):
+        for statement in _BATCH_TABLES:
+            self.database.run(statement.format(self.number))
         inbox = {
             f"inbox/{first}.csv": self._rows(range(first, first + 100)) for first in (ROWS - 200, ROWS - 100)
         }
@@ -140,8 +140,9 @@ class Batch:
             wrong = [path for path in found | wanted if found.get(path) != wanted.get(path)]
             assert not wrong, f"Batch {self.number} in '{self.store_name}' has wrong or stray files."
         assert self.store.count_entities(self.number) == 3, f"Batch {self.number} has wrong entities."
-        loaded = self.database.run(f"select id, name from loaded where batch = {self.number} order by id")
+        loaded = self.database.run(f"select id, name from loaded{self.number} order by id")
         assert loaded == [(id, f"row {id}") for id in range(ROWS)], f"Batch {self.number} has wrong rows."
+        assert self.database.run(f"select {self.number}, n from total{self.number}") == [(self.number, 1)]
 
     def marks(self):
         """By database."""
@@ -158,8 +159,6 @@ def check_tables(databases, batches, windows):
         (name, row) for name, each in databases.items() for row in each.run("select * from marks")
     )
     assert {"lost": wanted - found, "doubled": found - wanted} == {"lost": {}, "doubled": {}}
-    for name, database in databases.items():
-        assert database.run("select n from total") == [(sum(each.database_name == name for each in batches),)]
 
 
 class Unreliable:

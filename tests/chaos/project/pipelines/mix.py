@@ -1,4 +1,8 @@
-"""The work that the chaos run interrupts. Every table lacks a key, so that a doubled row would show."""
+"""The work that the chaos run interrupts. Every table lacks a key, so that a doubled row would show.
+
+No rerun has cause to ask: nothing cleans up after a failure, and all that runs share is `marks`, to which
+they only add.
+"""
 
 import os
 from datetime import datetime, timedelta
@@ -54,19 +58,20 @@ async def batch(run: Run, number: int, store: str, database: str, token: Secret)
     def files(container, name):
         return Files(f"{container}/{number}/{name}", connection=store)
 
-    loaded = Sql(table="loaded", connection=database)
+    loaded = Sql(table=f"loaded{number}", connection=database)
 
     async def copies():
         await copy(files("source", "kept/"), files("sink", "kept/"))
         await copy(files("source", "moved/"), files("sink", "moved/"), move=True)
-        await copy(files("source", "litter/"), Table("entities", store, partition=str(number)), create=True)
+        entities = Table(f"entities{number}", store, partition=str(number))
+        await copy(files("source", "litter/"), entities, create=True)
         await delete(files("source", "litter/"))
 
     async def loads():
         await copy(files("source", "rows.csv"), loaded)
         await copy(files("source", "inbox/"), loaded, move=True)
-        await sql("update total set n = n + 1", connection=database)
-        query = f"select id, name from loaded where batch = {number} order by id"
+        await sql(f"update total{number} set n = n + 1", connection=database)
+        query = f"select id, name from loaded{number} where batch = {number} order by id"
         await copy(Sql(query=query, connection=database), files("sink", "rows.csv"))
         rows = await lookup(Sql(query=query, connection=database))
 
