@@ -113,6 +113,7 @@ SCHEMAS: dict[str, Schema] = {
                     "total": about(nullable(COUNT), "Null for an `until`."),
                     "succeeded": COUNT,
                     "failed": COUNT,
+                    "inPlace": about(nullable(TEXT), "Why a long loop runs in one history."),
                     "firstFailures": list_of(ref("RunError")),
                     "collapsed": about(FLAG, "Whether its inner steps have to be asked for with `under`."),
                 }

@@ -169,6 +169,7 @@ def step_view(
             "total": items.total,
             "succeeded": items.succeeded,
             "failed": items.failed,
+            "inPlace": items.in_place,
             "firstFailures": [error_view(error) for error in items.failures],
             "collapsed": _is_collapsed(step, outline),
         }

@@ -56,6 +56,7 @@ export function stepDetails(run, runId, step, { close, rerunFrom }) {
       ["Duration", duration(elapsed(step))],
       ...workAndWait(step),
       ["Items", step.items && itemCount(step.items)],
+      ["Runs in one history because", step.items?.inPlace],
       ["Failed items", step.items?.failed && number(step.items.failed)],
       ...counters,
       [
