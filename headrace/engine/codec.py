@@ -19,6 +19,7 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from headrace import tags
 from headrace.errors import Fail
 from headrace.redaction import MASK
 
@@ -67,16 +68,27 @@ def tagged(tag: str, content: Any) -> dict[str, Any]:
 
 
 def name_of(thing: Any) -> str:
-    """The name by which a class or function is found again."""
+    """The name under which a class or function is stored: a fixed tag for Headrace's own, or its path."""
+    path = path_of(thing)
+    if tag := tags.TAGS.get(path):
+        return tag
+    if path.startswith(tags.OWN_PACKAGES):
+        raise Unstorable(f"Headrace's own {thing.__qualname__}")
+    return path
+
+
+def path_of(thing: Any) -> str:
     if "<" in thing.__qualname__:
         raise Unstorable(f"{thing.__qualname__}, which is defined inside a function,")
     return f"{thing.__module__}:{thing.__qualname__}"
 
 
 def find(name: str) -> Any:
-    module, _, inside = name.partition(":")
+    """The class or function with that tag or path."""
+    path = tags.LOCATIONS.get(name, name)
+    module, _, inside = path.partition(":")
     try:
-        return getattr(sys.modules.get(module), inside, None) or pkgutil.resolve_name(name)
+        return getattr(sys.modules.get(module), inside, None) or pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise Fail(
             f"This run stored a reference to {name}, which no longer exists. Restore it or start a new run.",

@@ -18,6 +18,7 @@ from uuid import UUID
 from headrace.engine.activity import Activity
 from headrace.engine.pipeline import Pipeline
 from headrace.engine.rows import Row, Rows
+from headrace.tags import OWN_PACKAGES
 
 SCALARS = (
     *(str, bytes, int, float, complex, NoneType, range, Decimal, Fraction, UUID, PurePath, re.Pattern),
@@ -27,7 +28,6 @@ _CODE = (
     *(type, FunctionType, BuiltinFunctionType, MethodType, partial, CellType, ModuleType),
     *(Activity, Pipeline, logging.Logger),
 )
-_OWN_PACKAGES = ("headrace.", "activities.", "notifications.", "orchestrators.adf.")
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -59,5 +59,5 @@ def is_users(module_name: str | None) -> bool:
     """Whether the module is the project's own code, which may be edited while a run is going."""
     file = getattr(sys.modules.get(module_name or ""), "__file__", None)
     return file is not None and not (
-        f"{module_name}.".startswith(_OWN_PACKAGES) or file.startswith(_LIBRARIES)
+        f"{module_name}.".startswith(OWN_PACKAGES) or file.startswith(_LIBRARIES)
     )

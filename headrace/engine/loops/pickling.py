@@ -189,7 +189,7 @@ def _taken_apart(value: Any) -> Any:
 
 
 def _name_of(function: Callable[..., Any]) -> str:
-    name = codec.name_of(function)
+    name = codec.path_of(function)
     if getattr(codec.find(name), "function", None) is not function:
         raise pickle.PicklingError(f"{name} cannot be found again by its name")
     return name
