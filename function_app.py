@@ -14,8 +14,8 @@ from headrace.adf.triggers import register_with_adf_triggers
 from headrace.api import adf, callbacks
 from headrace.api.routes import ROUTES
 from headrace.api.routing import register_routes
-from headrace.engine import catalog
-from headrace.engine.functions import register_engine
+from headrace.engine.authoring import catalog
+from headrace.engine.functions.registration import register_engine
 from orchestrators.adf.saved import offer_saved_pipelines
 
 app = df.DFApp(http_auth_level=func.AuthLevel.FUNCTION)

@@ -1,13 +1,14 @@
 """Tells a pipeline's `alert` receivers, and the app's, when a run fails."""
 
-from headrace.engine.activity import activity
-from headrace.engine.context import Step, current_step, running_as
-from headrace.engine.effects import Effect, note_effect
-from headrace.engine.instance import digest
-from headrace.engine.orchestrators import RunHook, hooks
-from headrace.engine.run import Run
-from headrace.runs import records
-from headrace.runs.records import Error, RunSpec, Status
+from headrace.core.current_step import Step, current_step
+from headrace.core.effects import Effect, note_effect
+from headrace.core.ids import digest
+from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.run import Run
+from headrace.engine.functions.run_orchestrator import RunHook, hooks
+from headrace.engine.functions.services import running_as
+from headrace.state import records
+from headrace.state.records import Error, RunSpec, Status
 from notifications.message import Message, Sent
 
 CONNECTION = "notify_alert"

@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from headrace.core.errors import Fail, StepFailed
+from headrace.core.options import Retry
 from headrace.datasets import Files, Sink, Source
-from headrace.engine.activity import activity
-from headrace.engine.context import continue_with
-from headrace.engine.instance import current_instance
+from headrace.engine.authoring.activity import activity
 from headrace.engine.loops import for_each
-from headrace.engine.options import Retry
-from headrace.errors import Fail, StepFailed
+from headrace.engine.runtime.continuations import continue_with
+from headrace.engine.runtime.instance import current_instance
 from headrace.stores.base import Load, Mode
 from headrace.stores.effects import select_to_read
-from headrace.stores.files import Changed, Entry
+from headrace.stores.files.base import Changed, Entry
 from headrace.transfer.job import BadRowPolicy, Columns, Copied, Job, Layout, Part, total
 
 _PARTS_AT_ONCE = 8

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from headrace.core.errors import Fail
 from headrace.datasets import Files
-from headrace.engine.activity import activity
-from headrace.errors import Fail
+from headrace.engine.authoring.activity import activity
 from headrace.stores.effects import note_files
-from headrace.stores.files import clean_path, each
-from headrace.stores.selection import Pattern, select
-from headrace.stores.versions import is_gone
+from headrace.stores.files.base import clean_path, each
+from headrace.stores.files.selection import Pattern, select
+from headrace.stores.files.versions import is_gone
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import Literal
 
 from headrace import stores
+from headrace.core.errors import Fail
 from headrace.datasets import Excel, Files, Source
-from headrace.engine.activity import activity
-from headrace.errors import Fail
-from headrace.stores.base import Reader
+from headrace.engine.authoring.activity import activity
+from headrace.rows.source import Reader
 from headrace.stores.effects import note_path_read, note_read, select_to_read
-from headrace.stores.files import Entry, FileStore, open_store
-from headrace.stores.selection import Pattern, below, has_extension, in_time, select, stated_as_file
+from headrace.stores.files.base import Entry, FileStore, open_store
+from headrace.stores.files.selection import Pattern, below, has_extension, in_time, select, stated_as_file
 
 type ItemType = Literal["File", "Folder"]
 
@@ -123,7 +123,7 @@ def _items(folder: str, entries: list[Entry]) -> list[Item]:
 
 
 def _with_columns(metadata: Metadata, reader: Reader) -> Metadata:
-    from headrace.formats.types import adf_type
+    from headrace.rows.types import adf_type
 
     columns = [Column(column.name, adf_type(column.type)) for column in reader.schema()]
     return replace(metadata, structure=columns, column_count=len(columns))
@@ -131,7 +131,7 @@ def _with_columns(metadata: Metadata, reader: Reader) -> Metadata:
 
 def _sheet_names(files: Files) -> list[str]:
     from headrace.formats.excel import ExcelReader
-    from headrace.stores.file_rows import source_file
+    from headrace.stores.files.rows import source_file
 
     selection = select_to_read(files)
     if len(selection.files) != 1:

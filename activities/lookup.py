@@ -4,10 +4,10 @@ from contextlib import closing
 from itertools import islice
 
 from headrace import stores
+from headrace.core.errors import Fail
 from headrace.datasets import Source
-from headrace.engine.activity import activity
-from headrace.engine.rows import Rows
-from headrace.errors import Fail
+from headrace.engine.authoring.activity import activity
+from headrace.engine.values.rows import Rows
 from headrace.stores.effects import note_read
 
 

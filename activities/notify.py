@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from headrace.engine.activity import activity
-from headrace.engine.context import current_step
-from headrace.engine.effects import Effect, note_effect
+from headrace.core.current_step import current_step
+from headrace.core.effects import Effect, note_effect
+from headrace.engine.authoring.activity import activity
 from notifications.message import Message, Sent
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from headrace.core.errors import Fail
 from headrace.datasets.connection import Connection
-from headrace.engine.activity import activity
-from headrace.engine.rows import Row, Rows
-from headrace.errors import Fail
+from headrace.engine.authoring.activity import activity
+from headrace.engine.values.rows import Row, Rows
 
 
 @dataclass(frozen=True)

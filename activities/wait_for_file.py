@@ -5,17 +5,17 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from activities.get_metadata import Metadata, get_metadata
-from headrace import clock
+from headrace.core import clock
+from headrace.core.errors import Fail
+from headrace.core.options import Duration, in_seconds
 from headrace.datasets import Files
-from headrace.engine.activity import activity, internal_activity
-from headrace.engine.context import continue_with
-from headrace.engine.instance import current_instance
+from headrace.engine.authoring.activity import activity, internal_activity
 from headrace.engine.loops import until
-from headrace.engine.options import Duration, in_seconds
-from headrace.engine.steps import TIMED_OUT, timer
-from headrace.errors import Fail
+from headrace.engine.runtime.continuations import continue_with
+from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime.steps import TIMED_OUT, timer
 from headrace.stores.connections import local_folder, resolve
-from headrace.stores.selection import Pattern
+from headrace.stores.files.selection import Pattern
 from headrace.triggers.unfinished import is_being_written
 
 _SHORTEST_PAUSE = 1

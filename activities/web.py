@@ -3,19 +3,19 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from headrace.engine.activity import activity
-from headrace.engine.context import continue_with
-from headrace.engine.effects import Effect, note_effect
-from headrace.engine.flow import sleep
-from headrace.engine.rows import Row
-from headrace.errors import Fail
+from headrace.core.effects import Effect, note_effect
+from headrace.core.errors import Fail
+from headrace.core.redaction import keep_secret
+from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.flow import sleep
+from headrace.engine.runtime.continuations import continue_with
+from headrace.engine.values.rows import Row
+from headrace.http.app_settings import Setting
 from headrace.http.auth import Auth
 from headrace.http.failures import retry_after
+from headrace.http.key_vault import is_vault
 from headrace.http.request import Fields, Request
 from headrace.http.response import SecretResponse, WebResponse
-from headrace.key_vault import is_vault
-from headrace.redaction import keep_secret
-from headrace.settings import Setting
 
 if TYPE_CHECKING:
     from headrace.http.client import Response

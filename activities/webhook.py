@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.engine.activity import activity
-from headrace.engine.context import continue_with, current_step
-from headrace.engine.effects import Effect, note_effect
-from headrace.engine.options import Duration, in_seconds
-from headrace.engine.rows import Row
-from headrace.errors import Fail
+from headrace.core.current_step import current_step
+from headrace.core.effects import Effect, note_effect
+from headrace.core.errors import Fail
+from headrace.core.options import Duration, in_seconds
+from headrace.engine.authoring.activity import activity
+from headrace.engine.runtime.continuations import continue_with
+from headrace.engine.values.rows import Row
+from headrace.http.app_settings import Setting
 from headrace.http.auth import Auth
 from headrace.http.request import Fields, Request
-from headrace.settings import Setting
 from headrace.triggers.callbacks import Callback, open_callback, wait_for_answer
 
 

@@ -42,7 +42,8 @@ def report(work: Callable[[], object]) -> None:
 @contextmanager
 def as_step() -> Iterator[None]:
     """Lets an activity's plain function be called without a host."""
-    from headrace.engine.context import Step, running_as
+    from headrace.core.current_step import Step
+    from headrace.engine.functions.services import running_as
 
     with running_as(Step("benchmark", uuid.uuid4().hex, "run", "benchmark", "benchmark", "benchmark")):
         yield

@@ -16,14 +16,13 @@ import msgspec
 import requests
 
 from benchmarks.harness import print_table, seconds
-from headrace import clock
+from headrace.core import clock
 from headrace.local import LocalHost
 from headrace.local.serving import serving
-from headrace.runs import records
 from headrace.runs.listing import STATUSES
 from headrace.runs.purge import purge_runs
 from headrace.runs.views import iso
-from headrace.state import local_database, state
+from headrace.state import local_database, records, state
 from tests.support.browser import MISSING, find_browser, open_browser
 
 REPEATS = 5

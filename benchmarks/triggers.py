@@ -16,8 +16,7 @@ from pathlib import Path
 
 from headrace.local import LocalHost
 from headrace.local.serving import serving
-from headrace.runs import records
-from headrace.state import state
+from headrace.state import records, state
 from tests.support.azurite import Azurite
 
 PIPELINE = """

@@ -1,21 +1,21 @@
 """Pipelines as code on Azure Durable Functions."""
 
+from headrace.core.current_step import current_step
+from headrace.core.errors import Fail, StepFailed, Transient
+from headrace.core.options import Retry
 from headrace.datasets import Csv, Excel, Files, Http, Json, Parquet, Sql, Table
-from headrace.engine.activity import activity
-from headrace.engine.catalog import pipeline_named
-from headrace.engine.context import current_step
-from headrace.engine.flow import gather, sleep
+from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.catalog import pipeline_named
+from headrace.engine.authoring.flow import gather, sleep
+from headrace.engine.authoring.parameters import Secret
+from headrace.engine.authoring.pipeline import pipeline
+from headrace.engine.authoring.run import ArrivedFile, Run, Trigger
 from headrace.engine.loops import for_each, until
-from headrace.engine.options import Retry
-from headrace.engine.parameters import Secret
-from headrace.engine.pipeline import pipeline
-from headrace.engine.rows import Row, Rows
-from headrace.engine.run import ArrivedFile, Run, Trigger
-from headrace.errors import Fail, StepFailed, Transient
+from headrace.engine.values.rows import Row, Rows
+from headrace.http.app_settings import Setting
 from headrace.http.auth import Basic, Bearer, ManagedIdentity, ServicePrincipal
+from headrace.http.key_vault import KeyVaultSecret
 from headrace.http.paging import Cursor, NextLink, Offset, PageNumber
-from headrace.key_vault import KeyVaultSecret
-from headrace.settings import Setting
 from headrace.triggers.declarations import FileArrival, Schedule, Window
 
 __all__ = [

@@ -5,12 +5,11 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 
-from headrace import clock
+from headrace.core import clock
+from headrace.core.versions import refuse_newer
 from headrace.http.links import run_url
-from headrace.runs import records
-from headrace.runs.records import Error, RunRecord, StepRecord
-from headrace.state import Entry, state
-from headrace.versions import refuse_newer
+from headrace.state import Entry, records, state
+from headrace.state.records import Error, RunRecord, StepRecord
 from notifications.rendering import shorten
 
 QUIET_SECONDS = 3600

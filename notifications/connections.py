@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from headrace import settings
-from headrace.errors import Fail
-from headrace.redaction import keep_secret
+from headrace.core import settings
+from headrace.core.errors import Fail
+from headrace.core.redaction import keep_secret
+from headrace.http import app_settings
 
 DEFAULT = "notify"
 
@@ -21,7 +22,7 @@ class Connection:
     address: str = field(repr=False)
 
     def option(self, name: str) -> str | None:
-        return settings.setting(f"{self.name}__{name}")
+        return app_settings.setting(f"{self.name}__{name}")
 
 
 def resolve(name: str) -> Connection:
@@ -34,7 +35,7 @@ def resolve(name: str) -> Connection:
         )
     candidates = (name, DEFAULT) if name.lower().startswith(f"{DEFAULT}_") else (name,)
     for candidate in candidates:
-        if value := settings.setting(candidate):
+        if value := app_settings.setting(candidate):
             return Connection(candidate, *_channel(candidate, value.strip()))
     return Connection(name, "outbox", settings.local_default(name, "outbox").absolute().as_uri())
 

@@ -4,7 +4,7 @@ import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from headrace.engine.context import Step
+from headrace.core.current_step import Step
 from headrace.http.links import run_url
 
 

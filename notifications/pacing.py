@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from headrace.engine.context import current_stop
-from headrace.errors import Transient
+from headrace.core.current_step import current_stop
+from headrace.core.errors import Transient
 
 # A longer wait, in seconds, is left to a durable timer, which holds no thread.
 LONGEST_PAUSE = 60

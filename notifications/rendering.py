@@ -7,8 +7,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from headrace.errors import Fail, did_you_mean
-from headrace.settings import project_folder
+from headrace.core.errors import Fail, did_you_mean
+from headrace.core.settings import project_folder
 from notifications.message import as_html
 
 type Values = Mapping[str, str]

@@ -5,9 +5,9 @@ from typing import Any
 
 from headrace.adf.library import load_library
 from headrace.adf.loading import load_factory
-from headrace.engine import catalog, loading
-from headrace.engine.pipeline import Pipeline
-from headrace.settings import project_folder
+from headrace.core.settings import project_folder
+from headrace.engine.authoring import catalog, loading
+from headrace.engine.authoring.pipeline import Pipeline
 from orchestrators.adf import json_pipelines
 
 

@@ -2,7 +2,7 @@
 
 from activities import copy, notify
 from headrace import FileArrival, Files, Run, StepFailed, Trigger, pipeline
-from headrace.settings import setting
+from headrace.http.app_settings import setting
 
 _WATCHED, _SINK, _RECEIVER = (setting(f"branch_copy_{name}") for name in ("source", "sink", "receiver"))
 

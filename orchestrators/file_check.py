@@ -2,7 +2,7 @@
 
 from activities import get_metadata
 from headrace import Fail, Files, Run, Schedule, pipeline
-from headrace.settings import setting
+from headrace.http.app_settings import setting
 
 _WHEN = setting("file_check_schedule")
 _ZONE = setting("file_check_time_zone") or "UTC"

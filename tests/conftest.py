@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from headrace import redaction
+from headrace.core import redaction
 from tests.support import hosts  # noqa: F401  It chooses the tests' sealing key.
 from tests.support.azurite import Azurite
 from tests.support.postgres import Postgres

@@ -13,7 +13,7 @@ from headrace.adf.expressions.values import to_text
 from headrace.adf.graph import Activity
 from headrace.adf.options import Dynamic, InvalidDefinition, Options, Secure
 from headrace.adf.services import LinkedService
-from headrace.errors import did_you_mean
+from headrace.core.errors import did_you_mean
 
 _REFERENCES = {
     "pipelinereference": Kind.PIPELINE,

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from itertools import takewhile
 
-from headrace import settings
 from headrace.adf.definitions import Document, Factory, Kind, at
 from headrace.adf.expressions.values import to_json
 from headrace.adf.options import InvalidDefinition, Options, Unsupported
 from headrace.adf.services import LinkedService, as_written
+from headrace.core import settings
 from headrace.datasets import Files
-from headrace.engine.run import ArrivedFile
+from headrace.engine.authoring.run import ArrivedFile
 
 _CREATED = "Microsoft.Storage.BlobCreated"
 _BLOB_SERVICES = ("azureblobstorage", "azureblobfs", "azurestorage")

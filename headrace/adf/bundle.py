@@ -11,8 +11,8 @@ from headrace.adf.definitions import Document, Factory, Kind, at
 from headrace.adf.expressions.values import is_object, to_text
 from headrace.adf.graph import Activity, Block, everything_in, read_block
 from headrace.adf.options import Options
-from headrace.adf.reads import Reads, reads_of
-from headrace.versions import refuse_newer
+from headrace.adf.references import Reads, reads_of
+from headrace.core.versions import refuse_newer
 
 VERSION = 1
 # What only the designer reads. A dataset's `schema` is often most of a factory's bytes.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urlencode, urlsplit
 
-from headrace import settings
 from headrace.adf.options import Unsupported
 from headrace.adf.services import LinkedService, as_written
+from headrace.core import settings
 from headrace.datasets.connection import Resolved
 from headrace.stores.connections import Service, resolve
 

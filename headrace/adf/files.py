@@ -8,9 +8,9 @@ from headrace.adf.connections import StorageConnection
 from headrace.adf.formats import FORMAT_TYPES, LEGACY_TYPES, compression_of, format_of
 from headrace.adf.options import InvalidDefinition, Options, Unsupported
 from headrace.adf.services import LinkedService
+from headrace.core.settings import offline
 from headrace.datasets import Files
-from headrace.settings import offline
-from headrace.stores.files import join
+from headrace.stores.files.base import join
 
 _LOCATIONS = ("azureblobstoragelocation", "azureblobfslocation", "fileserverlocation", "")
 _ZERO_OR_ONE = "^~"

@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace.adf.expressions.values import to_text
 from headrace.adf.options import InvalidDefinition, Options
-from headrace.errors import did_you_mean
+from headrace.core.errors import did_you_mean
 
 # For each dependency condition, the statuses that meet it.
 _CONDITIONS = {

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from headrace.engine.activity import Activity, activity
+from headrace.engine.authoring.activity import Activity, activity
 
 type Handler = Callable[..., Any]
 

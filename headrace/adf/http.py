@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, cast
 from urllib.parse import urlsplit
 
-from headrace import identity, settings
 from headrace.adf.binding import Dataset
 from headrace.adf.definitions import at
 from headrace.adf.expressions.values import to_text
@@ -14,12 +13,14 @@ from headrace.adf.formats import compression_of, format_of
 from headrace.adf.options import Dynamic, InvalidDefinition, Options
 from headrace.adf.pagination import paging_of
 from headrace.adf.services import Hidden, LinkedService, Property, is_hidden
+from headrace.core import settings
+from headrace.core.errors import Fail
+from headrace.core.redaction import keep_secret
 from headrace.datasets import Http, Json
-from headrace.errors import Fail
+from headrace.http import identity
+from headrace.http.app_settings import Setting
 from headrace.http.auth import Auth, Basic, ManagedIdentity, ServicePrincipal
 from headrace.http.request import Request
-from headrace.redaction import keep_secret
-from headrace.settings import Setting
 
 _METHODS = {
     method: method for method in ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "TRACE")

@@ -12,7 +12,7 @@ from headrace.adf.arm import KINDS
 from headrace.adf.definitions import Document, Factory, Kind, at, global_parameters
 from headrace.adf.masking import secure_parameters
 from headrace.adf.saved import Definitions, Key, Saved, SavedLog
-from headrace.engine.pipeline import Pipeline
+from headrace.engine.authoring.pipeline import Pipeline
 
 
 class Library:

@@ -8,8 +8,8 @@ from typing import Any
 from headrace.adf.declarations import is_secure
 from headrace.adf.definitions import at
 from headrace.adf.expressions.values import is_number, is_object
-from headrace.errors import Fail
-from headrace.redaction import has_credential
+from headrace.core.errors import Fail
+from headrace.core.redaction import has_credential
 
 MASK = "**********"
 """ADF's own. It always stands for a whole value, so there is no doubt about what to put back."""

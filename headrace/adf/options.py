@@ -10,7 +10,7 @@ from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.functions.conversion import to_bool, to_int
 from headrace.adf.expressions.timestamps import Timestamp, time_span
 from headrace.adf.expressions.values import is_array, is_object, kind, to_text
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 
 
 class Unsupported(Fail):

@@ -15,11 +15,11 @@ from uuid import uuid4
 import msgspec
 
 from headrace.adf.masking import secure_parameters
-from headrace.engine.sealing import seal, unseal
-from headrace.errors import Fail
-from headrace.runs.records import Record, encode
+from headrace.core.errors import Fail
+from headrace.core.stored import Record, encode
+from headrace.core.versions import refuse_newer
+from headrace.engine.values.sealing import seal, unseal
 from headrace.state import Entry, has_state, state
-from headrace.versions import refuse_newer
 
 FORMAT = 1
 PARTITION = "definitions"

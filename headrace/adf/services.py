@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from headrace import identity, settings
 from headrace.adf.definitions import at
 from headrace.adf.expressions import Scope, constant, resolve
 from headrace.adf.expressions.values import to_text
 from headrace.adf.options import Options, Secure, Unsupported
-from headrace.errors import Fail
-from headrace.key_vault import read_secret
-from headrace.redaction import keep_secret
-from headrace.settings import Setting
+from headrace.core import settings
+from headrace.core.errors import Fail
+from headrace.core.redaction import keep_secret
+from headrace.http import app_settings, identity
+from headrace.http.app_settings import Setting
+from headrace.http.key_vault import read_secret
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
@@ -67,7 +68,7 @@ class LinkedService:
     def override(self, key: str = "") -> str | None:
         if not self.is_set(key):
             return None
-        value = (settings.setting(self.setting_name(key)) or "").strip()
+        value = (app_settings.setting(self.setting_name(key)) or "").strip()
         if "@{linkedservice(" in value.lower():
             return to_text(resolve(value, Scope({"linkedservice": constant(self.parameters)})))
         return value

@@ -12,8 +12,8 @@ from headrace.adf.expressions.functions.conversion import to_bool, to_float, to_
 from headrace.adf.expressions.timestamps import Timestamp
 from headrace.adf.expressions.values import is_array, is_object, to_text
 from headrace.adf.options import Dynamic, InvalidDefinition, Options, Secure, Unsupported
+from headrace.core.settings import offline
 from headrace.datasets import Sql, Table
-from headrace.settings import offline
 
 _SQL_SERVER = (
     "azuresqltable",

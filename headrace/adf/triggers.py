@@ -10,7 +10,6 @@ from typing import Any
 
 import azure.durable_functions as df
 
-from headrace import clock
 from headrace.adf import blob_events, recurrence
 from headrace.adf.binding import missing
 from headrace.adf.declarations import as_declared, is_secure
@@ -21,11 +20,12 @@ from headrace.adf.expressions.parser import Call, parse, walk
 from headrace.adf.expressions.scope import READERS
 from headrace.adf.expressions.timestamps import Timestamp
 from headrace.adf.options import InvalidDefinition, Options, Unsupported
-from headrace.engine.options import Retry
-from headrace.engine.pipeline import Pipeline
-from headrace.engine.run import Trigger
-from headrace.errors import Fail
-from headrace.redaction import keep_secret, redact
+from headrace.core import clock
+from headrace.core.errors import Fail
+from headrace.core.options import Retry
+from headrace.core.redaction import keep_secret, redact
+from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.authoring.run import Trigger
 from headrace.triggers import registry
 from headrace.triggers.declarations import Declaration, FileArrival, Schedule, Window
 from headrace.triggers.functions import register_triggers

@@ -3,8 +3,8 @@
 import azure.functions as func
 
 from headrace.api.routing import Route, error_response, json_object, json_response
-from headrace.engine.client import Client
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.engine.runtime.client import Client
 from headrace.triggers import callbacks
 
 _STATUS_OF_CODE = {"CallbackNotFound": 404, "CallbackUsed": 409, "CallbackExpired": 410}

@@ -8,8 +8,8 @@ from headrace.api import runs
 from headrace.api.rerun_schemas import RERUN_SCHEMAS
 from headrace.api.routing import Route, json_response
 from headrace.api.schemas import FLAG, SCHEMAS, TEXT, TIME, Schema, about, record, ref
-from headrace.engine.client import Client
-from headrace.engine.values import LARGEST
+from headrace.engine.runtime.client import Client
+from headrace.engine.values.packing import LARGEST
 from headrace.runs import listing, views
 
 type Part = dict[str, Any]

@@ -5,12 +5,13 @@ from typing import Any
 import azure.functions as func
 
 from headrace.api.routing import Route, json_response
-from headrace.engine import catalog, codec
-from headrace.engine.client import Client
-from headrace.engine.parameters import NO_DEFAULT, Parameter
-from headrace.engine.pipeline import Pipeline
-from headrace.engine.values import Values
-from headrace.redaction import redact
+from headrace.core import codec
+from headrace.core.redaction import redact
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.parameters import NO_DEFAULT, Parameter
+from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.runtime.client import Client
+from headrace.engine.values.packing import Values
 from headrace.runs.views import View
 from headrace.triggers.overview import describe_triggers
 

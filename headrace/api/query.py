@@ -11,7 +11,7 @@ import azure.functions as func
 import msgspec
 
 from headrace.api.routing import json_object
-from headrace.errors import Fail, did_you_mean
+from headrace.core.errors import Fail, did_you_mean
 
 _KEY = "code"
 

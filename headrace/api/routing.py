@@ -9,12 +9,12 @@ from typing import Any
 import azure.durable_functions as df
 import azure.functions as func
 
-from headrace.engine.catalog import UnknownPipeline
-from headrace.engine.client import Client
-from headrace.engine.parameters import BadArguments
+from headrace.core.errors import Fail, Transient
+from headrace.core.redaction import redact
+from headrace.engine.authoring.catalog import UnknownPipeline
+from headrace.engine.authoring.parameters import BadArguments
 from headrace.engine.reruns.questions import NeedsChoice
-from headrace.errors import Fail, Transient
-from headrace.redaction import redact
+from headrace.engine.runtime.client import Client
 
 LARGEST_BODY = 32 * 2**20
 

@@ -14,16 +14,17 @@ import msgspec
 
 from headrace.api.query import Body, body_of, count_in, flag_in, query_of, time_in
 from headrace.api.routing import Route, json_object, json_response
-from headrace.engine import catalog, codec
-from headrace.engine.client import Client
-from headrace.engine.instance import derived_id
+from headrace.core import codec
+from headrace.core.errors import Fail
+from headrace.core.ids import derived_id
+from headrace.engine.authoring import catalog
 from headrace.engine.reruns.questions import ALLOWANCES
-from headrace.engine.values import LARGEST, Values
-from headrace.errors import Fail
+from headrace.engine.runtime.client import Client
+from headrace.engine.values.packing import LARGEST, Values
 from headrace.runs import control, listing, views
 from headrace.runs.cause import cause_view
 from headrace.runs.purge import purge_runs
-from headrace.runs.records import UNFINISHED
+from headrace.state.records import UNFINISHED
 
 LONGEST_WAIT = 100
 _PURGE_SECONDS = 60

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any, get_args
 
-from headrace.runs import listing, records, volumes
+from headrace.runs import listing, volumes
+from headrace.state import records
 
 type Schema = dict[str, Any]
 

@@ -7,7 +7,7 @@ import click
 
 from headrace.cli import common, completion, progress, text
 from headrace.cli.api import find_run, open_api
-from headrace.runs.records import UNFINISHED
+from headrace.state.records import UNFINISHED
 
 _LONGEST_WAIT = 30
 

@@ -15,8 +15,8 @@ from typing import Any, ClassVar
 import click
 
 from headrace.cli import text
-from headrace.errors import Fail
-from headrace.redaction import redact
+from headrace.core.errors import Fail
+from headrace.core.redaction import redact
 
 FAILED = 1
 BAD_CALL = 2

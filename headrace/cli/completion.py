@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem, get_completion_class
 
 from headrace.cli import text
 from headrace.cli.api.local import reading, runs_starting_with
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.local import checking
 
 _MOST_RUNS_OFFERED = 30

@@ -17,7 +17,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from headrace.cli import common, text
-from headrace.engine import catalog
+from headrace.engine.authoring import catalog
 from headrace.local import LocalHost
 
 _FILES = {

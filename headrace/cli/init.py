@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from headrace.cli import common
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 
 _STARTER = Path(__file__).with_name("starter")
 # Each file of a new project, with its template. Under their own names, tools would act on the templates.

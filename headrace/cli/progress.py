@@ -11,9 +11,9 @@ import click
 from headrace.cli import common, text
 from headrace.cli.api import Api
 from headrace.cli.text import View
+from headrace.core.errors import Fail
 from headrace.engine.reruns.questions import NEEDS_CHOICE
-from headrace.errors import Fail
-from headrace.runs.records import UNFINISHED
+from headrace.state.records import UNFINISHED
 
 SECONDS_BETWEEN_LOOKS = 0.2
 _CLEAR_LINE = "\r\033[K"

@@ -7,8 +7,8 @@ import click
 from headrace.cli import common, completion, progress, rerun_text
 from headrace.cli.api import Api, find_run, open_api
 from headrace.cli.text import View
+from headrace.core.errors import Fail
 from headrace.engine.reruns.questions import ALLOWANCES, NEEDS_CHOICE
-from headrace.errors import Fail
 
 _ROUTE = "POST runs/{runId}/rerun"
 

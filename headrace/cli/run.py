@@ -6,9 +6,9 @@ import click
 
 from headrace.cli import common, completion, progress, text
 from headrace.cli.api import open_api
-from headrace.engine import catalog
-from headrace.engine.pipeline import CodePipeline
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.pipeline import CodePipeline
 
 
 @click.command()

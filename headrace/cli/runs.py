@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from headrace import clock
 from headrace.cli import common, completion, text
 from headrace.cli.api import Api, open_api
 from headrace.cli.text import View
+from headrace.core import clock
 from headrace.local.checking import pipeline_names
 from headrace.runs.listing import MOST_IN_A_PAGE, STATUSES
 

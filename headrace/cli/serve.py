@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from headrace.cli import common, text
-from headrace.engine import catalog
+from headrace.engine.authoring import catalog
 from headrace.local import LocalHost
 from headrace.local.serving import serving
 

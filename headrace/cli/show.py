@@ -9,7 +9,7 @@ import click
 from headrace.cli import common, completion, progress, text
 from headrace.cli.api import Api, open_api
 from headrace.cli.text import View
-from headrace.errors import Fail, did_you_mean
+from headrace.core.errors import Fail, did_you_mean
 
 _POSITION = re.compile(r"[0-9]{6,}(\.[0-9]+)*")
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from headrace.core.errors import Fail
 from headrace.datasets.connection import Connection
-from headrace.errors import Fail
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from headrace.core.errors import Fail
 from headrace.datasets.formats import Compression, Csv, Excel, Format, Json, Parquet
-from headrace.errors import Fail
 from headrace.formats.base import Opener
 from headrace.formats.compression import compression_of, without_suffix
-from headrace.stores.base import Reader
+from headrace.rows.source import Reader
 
 BY_EXTENSION: dict[str, Format] = {
     **dict.fromkeys((".csv", ".txt"), Csv()),
@@ -57,6 +57,6 @@ def open_reader(
     open_stream: Opener, name: str, format: Format | None = None, compression: Compression | None = None
 ) -> Reader:
     """A reader of the rows in one file, which may be compressed or an archive of several."""
-    from headrace.formats.many import ManyFiles, SourceFile
+    from headrace.formats.multi_file import ManyFiles, SourceFile
 
     return ManyFiles(name, [SourceFile(name, PurePosixPath(name).name, open_stream)], format, compression)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import IO
 
-from headrace.errors import Fail
-from headrace.stores.base import Chunk, Reader
+from headrace.core.errors import Fail
+from headrace.rows.source import Chunk, Reader
 
 type Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -25,7 +25,7 @@ class FileReader[F](Reader):
 
     def raw_chunks(self) -> Generator[Chunk]:
         """Chunks that need not agree on their types; none at all when the file has no columns."""
-        from headrace.formats.records import chunks_of
+        from headrace.rows.records import chunks_of
 
         with closing(self.records()) as records:
             yield from chunks_of(records, self.name)

@@ -9,8 +9,8 @@ from collections.abc import Buffer, Iterator
 from contextlib import contextmanager
 from typing import IO, cast
 
+from headrace.core.errors import Fail
 from headrace.datasets.formats import Compression
-from headrace.errors import Fail
 from headrace.formats.base import BUFFER_SIZE, Opener, seekable
 
 SUFFIXES: dict[str, str] = {"gzip": ".gz", "bzip2": ".bz2", "deflate": ".deflate", "zip": ".zip", "none": ""}

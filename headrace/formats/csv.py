@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from headrace.core.errors import Fail
 from headrace.datasets import Csv
-from headrace.errors import Fail
 from headrace.formats.base import LONGEST_ROW, FileReader
 from headrace.formats.csv_dialect import require_valid
 from headrace.formats.csv_layout import HEADER_FIX, Layout, find_layout
-from headrace.formats.headers import is_blank, positional_names, unnamed_column
-from headrace.stores.base import BadRow, Chunk
+from headrace.formats.headers import is_blank, unnamed_column
+from headrace.rows.names import positional_names
+from headrace.rows.source import BadRow, Chunk
 
 PIECE_SIZE = 1 << 20
 _HEAD_SIZE = 1 << 16

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from headrace.core.errors import Fail
 from headrace.datasets import Csv
-from headrace.errors import Fail
 
 DELIMITERS = ",;\t|"
 

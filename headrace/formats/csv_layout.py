@@ -4,19 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 
+from headrace.core.errors import Fail
 from headrace.datasets import Csv
-from headrace.errors import Fail
 from headrace.formats.csv_dialect import DELIMITERS, Dialect, TextRow
-from headrace.formats.headers import (
-    SAMPLE_ROWS,
-    Header,
-    find_header,
-    is_blank,
-    name_columns,
-    positional_names,
-    require_few_columns,
-    unclear_header,
-)
+from headrace.formats.headers import SAMPLE_ROWS, Header, find_header, is_blank, name_columns, unclear_header
+from headrace.rows.names import positional_names, require_few_columns
 
 LONGEST_HEAD = 2 << 20
 HEADER_FIX = "if this is not the header, give Csv(skip_lines=...) or Csv(header=False)."

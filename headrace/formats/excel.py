@@ -17,8 +17,8 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from headrace.core.errors import Fail
 from headrace.datasets import Excel
-from headrace.errors import Fail
 from headrace.formats.base import FileReader, seekable
 from headrace.formats.headers import (
     SAMPLE_ROWS,
@@ -27,13 +27,12 @@ from headrace.formats.headers import (
     find_header,
     is_blank,
     name_columns,
-    positional_names,
     unclear_header,
     unnamed_column,
 )
-from headrace.formats.records import batch_of, groups_of, text_of
-from headrace.stores.base import Chunk, Record
-from headrace.transfer.names import listed, match_names
+from headrace.rows.names import listed, match_names, positional_names
+from headrace.rows.records import batch_of, groups_of, text_of
+from headrace.rows.source import Chunk, Record
 
 LARGEST_WORKBOOK = 1 << 30
 """Unpacked."""

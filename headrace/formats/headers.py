@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.rows.names import positional_names
 
 type Cells = Sequence[object]
 
 SAMPLE_ROWS = 200
-MOST_COLUMNS = 16_384
 _MOST_TITLE_ROWS = 20
 _VALUE = re.compile(r"[-+(]?[$€£]?\s*\d[\d\s.,:/TZ+-]*[%)]?|true|false|\S+@\S+\.\w+", re.IGNORECASE)
 _YEAR_OR_PERIOD = re.compile(r"(19|20)\d\d(-\d\d){0,2}")
@@ -24,19 +24,6 @@ class Header(NamedTuple):
     row: int
     rival: int | None = None
     """A later row that is as likely to be the header, so that the user has to say."""
-
-
-def positional_names(count: int) -> list[str]:
-    return [f"Prop_{index}" for index in range(count)]
-
-
-def require_few_columns(count: int, source: str) -> None:
-    if count > MOST_COLUMNS:
-        raise Fail(
-            f"{source} has more than {MOST_COLUMNS:,} columns. Check the format: for CSV how rows end, "
-            "and for JSON the path to the records.",
-            "TooManyColumns",
-        )
 
 
 def is_blank(cell: object) -> bool:

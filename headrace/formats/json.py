@@ -2,52 +2,19 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Generator, Iterator
-from decimal import Decimal
 from typing import IO, Any, cast
 
-import msgspec
-
+from headrace.core.errors import Fail, did_you_mean
 from headrace.datasets import Json
-from headrace.errors import Fail, did_you_mean
 from headrace.formats.base import LONGEST_ROW, FileReader
 from headrace.formats.paths import Path, follow, parse_path
-from headrace.stores.base import Record
+from headrace.rows.json_values import DECODER, ENCODER, QUICK_DECODER
+from headrace.rows.source import Record
 
 _READ_SIZE = 1 << 18
 _ABSENT = object()
 _NOT_SPACE = re.compile(r"[^ \t\r\n\ufeff]")
-
-
-def _number(text: str) -> float | Decimal:
-    """A float where that loses nothing, and otherwise the exact decimal."""
-    value = float(text)
-    if len(text) < 16 and "e" not in text and "E" not in text:
-        return value
-    exact = Decimal(text)
-    return value if Decimal(repr(value)) == exact else exact
-
-
-def _object(pairs: list[tuple[str, Any]]) -> Record:
-    record = dict(pairs)
-    if len(record) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key {key!r} twice")
-    return record
-
-
-_DECODER = json.JSONDecoder(parse_float=_number, parse_constant=str, object_pairs_hook=_object)
-_QUICK = msgspec.json.Decoder(float_hook=_number)
-ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
-
-
-def loads(data: bytes | str) -> Any:
-    """One document, with long integers and decimals intact. Raises ValueError when it is not JSON."""
-    try:
-        return _DECODER.decode(data if isinstance(data, str) else data.decode("utf-8-sig"))
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
 
 
 def records_in(document: Any, path: str | None, name: str) -> Iterator[Record]:
@@ -131,7 +98,7 @@ class _Scanner:
         self.peek()
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._window, self._position)
+                value, end = DECODER.raw_decode(self._window, self._position)
             except json.JSONDecodeError as error:
                 is_cut_off = error.pos > len(self._window) - 16 or error.msg.startswith("Unterminated")
                 if is_cut_off and self._read_more():
@@ -159,7 +126,7 @@ class _Scanner:
         end = self._window.rfind("}", self._position, self._window.rfind(opening)) + 1
         text = self._window[self._position : end]
         try:
-            run = _QUICK.decode(f"[{text}]") if in_array else _QUICK.decode_lines(text)
+            run = QUICK_DECODER.decode(f"[{text}]") if in_array else QUICK_DECODER.decode_lines(text)
         except (ValueError, ArithmeticError, RecursionError):
             return []
         # This decoder drops a repeated key in silence, and its quotes with it.

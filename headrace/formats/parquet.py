@@ -5,13 +5,13 @@ from collections.abc import Generator
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
+from headrace.core.errors import Fail
 from headrace.datasets import Parquet
-from headrace.errors import Fail
 from headrace.formats.base import BUFFER_SIZE, FileReader, seekable
-from headrace.formats.records import NESTED, is_nested
-from headrace.formats.text import plain
-from headrace.stores.base import Chunk, rows_from
-from headrace.transfer.names import require_distinct
+from headrace.rows.names import require_distinct
+from headrace.rows.records import NESTED, is_nested
+from headrace.rows.source import Chunk, rows_from
+from headrace.rows.text import plain
 
 _BATCH_BYTES = 2 << 20
 _MOST_BATCH_ROWS = 1 << 15

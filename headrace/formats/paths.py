@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 
 type Path = tuple[str | int, ...]
 

@@ -9,14 +9,14 @@ from typing import IO, get_args, get_type_hints
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.core.errors import Fail
 from headrace.datasets.formats import Csv, Excel, Format, Json, Parquet
-from headrace.errors import Fail
 from headrace.formats.base import require_encoding
 from headrace.formats.csv_dialect import DELIMITERS, require_valid
-from headrace.formats.json import ENCODER
-from headrace.formats.records import groups_of, is_nested
-from headrace.formats.text import as_text, holds_any, plain, python_values, text_bytes
-from headrace.stores.base import Record
+from headrace.rows.json_values import ENCODER
+from headrace.rows.records import groups_of, is_nested
+from headrace.rows.source import Record
+from headrace.rows.text import as_text, holds_any, plain, python_values, text_bytes
 
 _ROW_GROUP_BYTES = 16 << 20
 _CODECS = get_args(get_type_hints(Parquet)["codec"])

@@ -3,9 +3,9 @@
 from base64 import b64encode
 from dataclasses import dataclass, field
 
-from headrace import identity
-from headrace.redaction import keep_secret
-from headrace.settings import Setting
+from headrace.core.redaction import keep_secret
+from headrace.http import identity
+from headrace.http.app_settings import Setting
 
 
 def text_of(value: object) -> str:

@@ -16,13 +16,13 @@ import requests
 import urllib3
 from requests.utils import get_environ_proxies
 
-from headrace.engine.context import current_step, current_stop
-from headrace.errors import Fail, Transient
+from headrace.core.current_step import current_step, current_stop
+from headrace.core.errors import Fail, Transient
+from headrace.core.redaction import SHORTEST_SECRET, redact
 from headrace.http.failures import TRANSIENT_STATUSES, retry_after
 from headrace.http.prepare import SAFE_METHODS, Call, prepare
 from headrace.http.request import Request, is_loopback
 from headrace.http.stoppable import StoppableAdapter
-from headrace.redaction import SHORTEST_SECRET, redact
 
 LARGEST_RESPONSE = 64 * 2**20
 MOST_REDIRECTS = 10

@@ -5,7 +5,7 @@ from copy import copy
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 
 TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
 # No server gets to park a run for longer than this many seconds at a time.

@@ -2,7 +2,8 @@
 
 from urllib.parse import quote
 
-from headrace.settings import on_azure, setting
+from headrace.core.settings import on_azure
+from headrace.http.app_settings import setting
 
 
 def app_url() -> str:

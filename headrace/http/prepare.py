@@ -9,10 +9,10 @@ import msgspec
 from requests import PreparedRequest, RequestException
 from requests.structures import CaseInsensitiveDict
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.http.app_settings import Setting
 from headrace.http.auth import ManagedIdentity, ServicePrincipal, text_of
 from headrace.http.request import Request, is_loopback, refuse_if_offline
-from headrace.settings import Setting
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
 METHODS = (*SAFE_METHODS, "POST", "PUT", "PATCH", "DELETE")

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from ipaddress import ip_address
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.core.settings import offline
+from headrace.http.app_settings import Setting
 from headrace.http.auth import Auth
-from headrace.settings import Setting, offline
 
 type Fields = Mapping[str, str | int | Setting]
 

@@ -11,8 +11,8 @@ from typing import Any
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
-from headrace.engine.context import current_stop
-from headrace.engine.stop import Stop
+from headrace.core.current_step import current_stop
+from headrace.core.stop import Stop
 
 type IsCommit = Callable[[str, str], bool]
 """Tells from a request's method and target whether it changes stored data."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import azure.functions as func
 
-from headrace.settings import app_folder
+from headrace.core.settings import app_folder
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from types import SimpleNamespace
 
 from azure.functions.timer import TimerRequest
 
-from headrace import clock
+from headrace.core import clock
+from headrace.core.redaction import redact
 from headrace.local.app import App, Function
 from headrace.local.watching import watch
-from headrace.redaction import redact
-from headrace.stores.files import Entry
+from headrace.stores.files.base import Entry
 from headrace.triggers.attached import described
 from headrace.triggers.rules import Cron
 

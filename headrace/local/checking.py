@@ -8,8 +8,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from headrace.engine import catalog
-from headrace.engine.pipeline import CodePipeline, Findings, Pipeline
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.pipeline import CodePipeline, Findings, Pipeline
 from headrace.local.app import App
 from headrace.local.host_json import check_host_json, host_json_of
 from headrace.local.named_settings import is_set, missing_settings

@@ -16,18 +16,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from headrace import clock
-from headrace.engine import deliveries
-from headrace.engine.outages import outlast
-from headrace.engine.sdk import CONVERTER, PLAIN_JSON, pb
-from headrace.errors import Fail
+from headrace.core import clock
+from headrace.core.errors import Fail
+from headrace.core.outages import outlast
+from headrace.core.redaction import redact
+from headrace.core.takeover import note_takeover
+from headrace.engine.runtime.sdk import CONVERTER, PLAIN_JSON, pb
 from headrace.local import events, limits
 from headrace.local.app import App
 from headrace.local.hub import Commit, Hub, events_of
 from headrace.local.owners import Owners
 from headrace.local.turns import Turns
 from headrace.local.workers import Job, Workers
-from headrace.redaction import redact
 
 _POLL_SECONDS = 0.05
 _LARGEST_BATCH = 500
@@ -127,7 +127,7 @@ class Dispatcher:
         dead = [owner for owner in self._hub.owners() if self._owners.is_dead(owner)]
         adopted = self._hub.transfer(dead, self._owners.me, root) if dead else []
         if adopted:
-            deliveries.note_takeover()
+            note_takeover()
         for instance_id, name, tree in adopted:
             turns = self._saved_turns(instance_id)
             history = events_of(turns)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from headrace.engine.sdk import pb
+from headrace.engine.runtime.sdk import pb
 
 TURN_ENDED = pb.HistoryEvent(eventId=-1, orchestratorCompleted={})
 

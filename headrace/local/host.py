@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from headrace.engine import catalog, watch
-from headrace.engine.sdk import client_for_binding, client_on
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.engine.authoring import catalog
+from headrace.engine.functions import watch
+from headrace.engine.runtime.sdk import client_for_binding, client_on
 from headrace.local import limits
 from headrace.local.app import App
 from headrace.local.dispatcher import Dispatcher
@@ -18,8 +19,8 @@ from headrace.local.hub import Hub
 from headrace.local.owners import Owners
 from headrace.local.project import project_settings
 from headrace.local.service import DirectChannel, Server, Service
-from headrace.runs import control, executing, views
-from headrace.state import local_database
+from headrace.runs import control, views
+from headrace.state import executing, local_database
 
 
 class LocalHost:

@@ -9,9 +9,9 @@ from typing import Any
 
 from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.values import from_json
-from headrace.engine.pipeline import Findings
-from headrace.errors import did_you_mean
-from headrace.settings import app_folder
+from headrace.core.errors import did_you_mean
+from headrace.core.settings import app_folder
+from headrace.engine.authoring.pipeline import Findings
 
 _DURABLE = "extensions.durableTask"
 # The documented keys of the sections that matter to Headrace. Other sections are not looked into.

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from headrace.engine.sdk import pb
+from headrace.engine.runtime.sdk import pb
 from headrace.state import Entry, state
 from headrace.state.sqlite import Database
 

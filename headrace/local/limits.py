@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from headrace.engine.sdk import pb
+from headrace.engine.runtime.sdk import pb
 
 LARGEST_PAYLOAD = 2**20
 LARGEST_TURN = 3_900_000

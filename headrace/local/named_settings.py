@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from headrace.engine.pipeline import CodePipeline
-from headrace.settings import Setting
+from headrace.engine.authoring.pipeline import CodePipeline
+from headrace.http.app_settings import Setting
 
 _HAS_LOCAL_DEFAULT = re.compile(r"storage|sql|(?i:notify(_.*)?)")
 _HEADRACE = ("headrace", "activities", "notifications")

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from headrace.runs.executing import Processes
+from headrace.state.executing import Processes
 
 _LONG_AGO = 3600
 _looking = threading.Lock()

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.values import from_json
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.local.owners import processes_in
-from headrace.runs import executing
+from headrace.state import executing
 
 SETTINGS_FILE = "local.settings.json"
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import grpc
 
-from headrace.engine.sdk import pb, service
+from headrace.engine.runtime.sdk import pb, service
 from headrace.local import events, limits
 from headrace.local.dispatcher import Dispatcher
 from headrace.local.hub import Hub, Row

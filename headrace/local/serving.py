@@ -11,7 +11,7 @@ from typing import Any
 from waitress import wasyncore
 from waitress.server import create_server
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.local.bindings import firing_triggers
 from headrace.local.host import LocalHost
 from headrace.local.web import WebApp

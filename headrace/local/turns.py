@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import azure.functions as func
 
-from headrace.engine.sdk import WarmOrchestration, pb
+from headrace.engine.runtime.sdk import WarmOrchestration, pb
 from headrace.local import limits
 from headrace.local.app import App, Function
-from headrace.runs.journal import Journal, collect_journals
 from headrace.state import Entry
+from headrace.state.journal import Journal, collect_journals
 
 _MOST_WARM = 5000
 

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.stores.connections import local_folder, resolve
-from headrace.stores.files import Entry, FileStore, open_store
+from headrace.stores.files.base import Entry, FileStore, open_store
 from headrace.triggers.unfinished import is_being_written
 
 if TYPE_CHECKING:

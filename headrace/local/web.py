@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import azure.functions as func
 from werkzeug import Request, Response
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.http.app_settings import setting
 from headrace.http.request import is_loopback
 from headrace.local.app import App, Function
-from headrace.settings import setting
 
 ROUTE_PREFIX = "api"
 KEY_SETTING = "HEADRACE_KEY"

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import thread as pool_threads
 from dataclasses import dataclass
 
-from headrace.engine import watch
+from headrace.engine.functions import watch
 
 MOST_THREADS = 64
 """One local host stands in for an app that has scaled out, so host.json's limit does not apply."""

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from headrace.engine import sealing_keys
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.engine.values import sealing_keys
 from headrace.local.checking import check_project
 from headrace.local.host_json import check_host_json, host_json_of, read_text
 from headrace.local.project import project_settings, read_settings

@@ -10,9 +10,9 @@ from headrace.adf import arm
 from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.values import from_json
 from headrace.adf.loading import load_factory
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.core.settings import app_folder
 from headrace.local.host_json import read_text
-from headrace.settings import app_folder
 
 APP_PARTS = ("function_app.py", "headrace", "activities", "notifications", "orchestrators")
 FOLDERS_THAT_STEPS_READ = ("templates", "procedures")

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.local.host_json import read_text, shipped_file
 
 LOCAL_ONLY = frozenset({"click", "packaging", "waitress", "watchfiles", "werkzeug"})

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from headrace.adf.definitions import at
+from headrace.core.redaction import has_credential
 from headrace.local.host_json import read_text
 from headrace.packaging.contents import python_nodes, read_json
-from headrace.redaction import has_credential
 
 _PLACEHOLDER = re.compile(r"[@$]?\{[^{}]*\}|\$\w+|%\(?\w+|<[^<>]*>|\*{3,}")
 _SECRET_SETTING = re.compile(r"(?i)(password|pwd|secret|token|key)$")

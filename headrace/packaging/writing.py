@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.packaging.contents import MANIFEST
 
 FORMAT = 1

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from headrace.engine.values import Values
-from headrace.runs import records
-from headrace.runs.records import Error, RunRecord, StepRecord
-from headrace.runs.stopping import Aftermath
+from headrace.engine.values.packing import Values
 from headrace.runs.views import View, step_view, visible_steps
-from headrace.state import LAST
+from headrace.state import LAST, records
+from headrace.state.records import Error, RunRecord, StepRecord
+from headrace.state.stopping import Aftermath
 
 
 def cause_view(run: RunRecord) -> View:

@@ -9,21 +9,21 @@ import grpc
 import msgspec
 from durabletask.client import OrchestrationStatus
 
-from headrace import clock, settings
-from headrace.engine.client import Client
-from headrace.engine.instance import CANCEL_EVENT, OrchestrationFailed
-from headrace.engine.pipeline import Pipeline
+from headrace.core import clock, settings
+from headrace.core.errors import Fail
+from headrace.core.stored import encode
+from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.authoring.run import Trigger
 from headrace.engine.reruns.questions import NeedsChoice, Request
 from headrace.engine.reruns.tree import latest_rerun
-from headrace.engine.run import Trigger
-from headrace.engine.specs import make_spec
-from headrace.engine.values import Values
-from headrace.errors import Fail
-from headrace.runs import executing, records, stopping
-from headrace.runs.launch import CLAIM_SECONDS, hand_over_if_dropped, launch
-from headrace.runs.records import UNFINISHED, Error, RunRecord
+from headrace.engine.runtime.client import Client
+from headrace.engine.runtime.instance import CANCEL_EVENT, OrchestrationFailed
+from headrace.engine.runtime.launch import CLAIM_SECONDS, hand_over_if_dropped, launch
+from headrace.engine.runtime.specs import make_spec
+from headrace.engine.values.packing import Values
 from headrace.runs.rerunning import Proposal
-from headrace.state import LAST, Entry, state
+from headrace.state import LAST, Entry, executing, records, state, stopping
+from headrace.state.records import UNFINISHED, Error, RunRecord
 
 _ENDED = (OrchestrationStatus.COMPLETED, OrchestrationStatus.FAILED, OrchestrationStatus.TERMINATED)
 _LONGEST_STALL = 600
@@ -118,7 +118,7 @@ def cancel_run(client: Client, run_id: str) -> None:
         run = records.decode_run(entry.body)
         if (status := run.summary.status) in UNFINISHED:
             run.summary.status = "Canceling"
-            if state().replace(partition, Entry(records.RUN, records.encode(run), version=entry.version)):
+            if state().replace(partition, Entry(records.RUN, encode(run), version=entry.version)):
                 _signal_cancel(client, run)
                 return
     raise Fail(

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple
 
-from headrace.engine import catalog
-from headrace.engine.client import Client
-from headrace.errors import Fail, did_you_mean
-from headrace.runs import control, records
-from headrace.runs.records import UNFINISHED, RunSummary
-from headrace.state import LAST, Entry, state
+from headrace.core.errors import Fail, did_you_mean
+from headrace.engine.authoring import catalog
+from headrace.engine.runtime.client import Client
+from headrace.runs import control
+from headrace.state import LAST, Entry, records, state
+from headrace.state.records import UNFINISHED, RunSummary
 
 STATUSES = (*UNFINISHED, "Succeeded", "Failed", "Cancelled")
 RUNS_IN_A_PAGE = 50

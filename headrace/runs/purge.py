@@ -13,16 +13,15 @@ from itertools import batched, chain
 import grpc
 from durabletask.client import OrchestrationStatus
 
-from headrace import clock
-from headrace.engine.client import Client
+from headrace.core import clock
+from headrace.core.errors import Fail
 from headrace.engine.reruns.writes import forget_writes
-from headrace.engine.values import blob_prefix
-from headrace.errors import Fail
-from headrace.runs import executing, records
+from headrace.engine.runtime.client import Client
+from headrace.engine.values.packing import blob_prefix
 from headrace.runs.listing import current_summary
-from headrace.runs.records import UNFINISHED, RunSummary
-from headrace.runs.stopping import still_running
-from headrace.state import LAST, state
+from headrace.state import LAST, executing, records, state
+from headrace.state.records import UNFINISHED, RunSummary
+from headrace.state.stopping import still_running
 
 _LIVE = (OrchestrationStatus.PENDING, OrchestrationStatus.RUNNING, OrchestrationStatus.SUSPENDED)
 _ENTRIES_AT_ONCE = 1000

@@ -4,19 +4,18 @@ import time
 from typing import Any
 from uuid import uuid4
 
-from headrace import clock, settings
-from headrace.engine import catalog, codec
+from headrace.core import clock, codec, settings
+from headrace.core.errors import Fail, did_you_mean
+from headrace.engine.authoring import catalog
 from headrace.engine.reruns import planning
 from headrace.engine.reruns.decisions import Verdict
 from headrace.engine.reruns.planning import Planner
 from headrace.engine.reruns.questions import AFRESH, ALLOWANCES, OVERWRITE, Choice, Question, Request
 from headrace.engine.reruns.tree import latest_rerun, load_tree
-from headrace.engine.specs import make_spec
-from headrace.engine.values import Values
-from headrace.errors import Fail, did_you_mean
-from headrace.runs import records
-from headrace.runs.records import PlanRef, Repair, Rerun, RunRecord, RunSpec, StepRecord
-from headrace.state import LAST, Entry, state
+from headrace.engine.runtime.specs import make_spec
+from headrace.engine.values.packing import Values
+from headrace.state import LAST, Entry, records, state
+from headrace.state.records import PlanRef, Repair, Rerun, RunRecord, RunSpec, StepRecord
 
 _SECONDS_TO_RECORD_A_RUN = 3
 

@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from headrace.engine import codec
-from headrace.engine.values import LARGEST, Values
-from headrace.errors import Fail
-from headrace.runs import records
-from headrace.runs.records import Attempt, Error, RunRecord, RunSummary, StepRecord
-from headrace.runs.stopping import Aftermath
+from headrace.core import codec
+from headrace.core.errors import Fail
+from headrace.engine.values.packing import LARGEST, Values
 from headrace.runs.volumes import READ_FROM_LARGE_OUTPUTS, volume_of
-from headrace.state import LAST
+from headrace.state import LAST, records
+from headrace.state.records import Attempt, Error, RunRecord, RunSummary, StepRecord
+from headrace.state.stopping import Aftermath
 
 STEPS_IN_A_PAGE = 500
 LARGEST_LISTED_LOOP = 100

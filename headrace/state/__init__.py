@@ -4,8 +4,8 @@ import os
 from functools import cache
 from pathlib import Path
 
-from headrace import settings
-from headrace.state.base import LAST, Entry, State
+from headrace.core import settings
+from headrace.core.entries import LAST, Entry, State
 from headrace.state.sqlite import Database, SqliteState
 
 __all__ = ["LAST", "Entry", "State", "has_state", "local_database", "state"]

@@ -12,12 +12,12 @@ from azure.core.exceptions import ResourceExistsError, ResourceModifiedError, Re
 from azure.data.tables import TableEntity, TableServiceClient, TableTransactionError, UpdateMode
 from azure.storage.blob import BlobServiceClient
 
+from headrace.core.entries import LAST, Entry, Where, conditions
+from headrace.core.versions import refuse_newer
 from headrace.datasets.connection import Resolved
-from headrace.settings import setting
-from headrace.state.base import LAST, Entry, Where, conditions
+from headrace.http.app_settings import setting
 from headrace.stores.azure import storage_client, storage_errors
 from headrace.stores.connections import resolve
-from headrace.versions import refuse_newer
 
 FORMAT = 1
 _LARGEST_PROPERTY = 64_000

@@ -8,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
-from headrace.errors import Fail, Transient
-from headrace.state.base import LABELS, LAST, Entry, Where, conditions
-from headrace.versions import refuse_newer
+from headrace.core.entries import LABELS, LAST, Entry, Where, conditions
+from headrace.core.errors import Fail, Transient
+from headrace.core.versions import refuse_newer
 
 FORMAT = 1
 _PAGE = 250

@@ -1,14 +1,15 @@
 """Stores: where rows and files are read and written. Each loads its own libraries when first used."""
 
+from headrace.core.errors import Fail
 from headrace.datasets import Files, Http, Sink, Source, Sql, Table
-from headrace.errors import Fail
-from headrace.stores.base import Reader, Writer
+from headrace.rows.source import Reader
+from headrace.stores.base import Writer
 
 
 def reader(source: Source) -> Reader:
     match source:
         case Files():
-            from headrace.stores.file_rows import FilesReader
+            from headrace.stores.files.rows import FilesReader
 
             return FilesReader(source)
         case Sql():
@@ -20,7 +21,7 @@ def reader(source: Source) -> Reader:
 
             return TableReader(source)
         case Http():
-            from headrace.stores.http import HttpReader
+            from headrace.stores.http.reader import HttpReader
 
             return HttpReader(source)
     raise _not_a_dataset(source, "source", "Files, Sql, Table or Http")
@@ -29,7 +30,7 @@ def reader(source: Source) -> Reader:
 def writer(sink: Sink) -> Writer:
     match sink:
         case Files():
-            from headrace.stores.file_rows import FilesWriter
+            from headrace.stores.files.rows import FilesWriter
 
             return FilesWriter(sink)
         case Sql():

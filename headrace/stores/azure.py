@@ -16,8 +16,8 @@ from azure.core.exceptions import (
 from azure.core.pipeline.transport import RequestsTransport
 from requests.adapters import HTTPAdapter
 
+from headrace.core.errors import Fail, Transient
 from headrace.datasets.connection import Resolved
-from headrace.errors import Fail, Transient
 from headrace.http.stoppable import StoppableAdapter
 from headrace.stores.connections import require_reachable
 

@@ -5,11 +5,12 @@ from typing import Literal
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from headrace import settings
+from headrace.core import settings
+from headrace.core.errors import Fail
+from headrace.core.redaction import keep_secret
 from headrace.datasets.connection import Connection, Resolved
-from headrace.errors import Fail
+from headrace.http import app_settings
 from headrace.http.request import is_loopback
-from headrace.redaction import keep_secret
 
 type Service = Literal["blob", "table", "sql"]
 
@@ -34,10 +35,10 @@ def _from_settings(name: str, service: Service) -> Resolved:
             "Put the value in a setting and pass that setting's name.",
             "InvalidConnection",
         )
-    if value := settings.setting(name):
+    if value := app_settings.setting(name):
         return Resolved(name, value.strip())
     if service != "sql" and (url := _service_url(name, service)):
-        from headrace.identity import credential
+        from headrace.http.identity import credential
 
         require_reachable(url, name)
         return Resolved(name, url, credential(name))
@@ -52,11 +53,11 @@ def _from_settings(name: str, service: Service) -> Resolved:
 
 def _service_url(name: str, service: Service) -> str | None:
     """The Functions host's convention for connections that sign in with the app's identity."""
-    if url := settings.setting(f"{name}__{service}ServiceUri"):
+    if url := app_settings.setting(f"{name}__{service}ServiceUri"):
         return url
-    if account := settings.setting(f"{name}__accountName"):
+    if account := app_settings.setting(f"{name}__accountName"):
         return f"https://{account}.{service}.core.windows.net"
-    if other := settings.setting(f"{name}__{'table' if service == 'blob' else 'blob'}ServiceUri"):
+    if other := app_settings.setting(f"{name}__{'table' if service == 'blob' else 'blob'}ServiceUri"):
         # Falling back to the local folder here would send the data somewhere unexpected.
         raise Fail(
             f"The connection '{name}' has the address {other} but none for {service} storage. "

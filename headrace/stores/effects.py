@@ -3,13 +3,20 @@
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+from headrace.core.effects import FILES, Effect, Kind, note_effect
+from headrace.core.errors import Fail
 from headrace.datasets import Files, Http, Sink, Source, Sql, Table
-from headrace.engine.effects import FILES, Effect, Kind, note_effect
-from headrace.errors import Fail
 from headrace.stores.base import Load
-from headrace.stores.files import FileStore, clean_path, open_store
-from headrace.stores.selection import Pattern, Selection, has_extension, plain_path, select, stated_as_file
-from headrace.stores.versions import require_not_gone
+from headrace.stores.files.base import FileStore, clean_path, open_store
+from headrace.stores.files.selection import (
+    Pattern,
+    Selection,
+    has_extension,
+    plain_path,
+    select,
+    stated_as_file,
+)
+from headrace.stores.files.versions import require_not_gone
 
 _KINDS: dict[str, Kind] = {"append": "append", "upsert": "update", "replace": "replace"}
 

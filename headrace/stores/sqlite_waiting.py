@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
-from headrace.engine.context import current_stop
+from headrace.core.current_step import current_stop
 
 _LONGEST_WAIT = 600.0
 _ONE_WAIT = 0.25

@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
-from headrace.engine.client import Client
-from headrace.engine.context import current_step
+from headrace.core.current_step import current_step
+from headrace.engine.runtime.client import Client
 from headrace.http.request import Request
 from headrace.testing.replacing import Replacements
 from headrace.triggers.callbacks import Callback, answer_callback

@@ -16,10 +16,10 @@ from typing import Any
 
 import pytest
 
-from headrace import clock
-from headrace.engine import catalog
-from headrace.engine.pipeline import DEFINED_ELSEWHERE, CodePipeline
-from headrace.engine.sealing_keys import KEY_SETTING
+from headrace.core import clock
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.pipeline import DEFINED_ELSEWHERE, CodePipeline
+from headrace.engine.values.sealing_keys import KEY_SETTING
 from headrace.http.request import refuse_if_offline
 from headrace.local import LocalHost, host
 from headrace.local.app import App

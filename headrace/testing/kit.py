@@ -9,13 +9,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from headrace import clock
-from headrace.engine import catalog
-from headrace.engine.pipeline import CodePipeline, Pipeline
-from headrace.engine.rows import Row
-from headrace.engine.run import Trigger
+from headrace.core import clock
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.pipeline import CodePipeline, Pipeline
+from headrace.engine.authoring.run import Trigger
+from headrace.engine.values.rows import Row
 from headrace.local import LocalHost
-from headrace.runs import control, records
+from headrace.runs import control
+from headrace.state import records
 from headrace.testing import results
 from headrace.testing.answering import answering
 from headrace.testing.isolation import isolated_host

@@ -10,14 +10,15 @@ from typing import Any
 import pytest
 
 from headrace.adf import handlers
-from headrace.engine import children, execution
-from headrace.engine.activity import Activity, activity
-from headrace.engine.context import Step
-from headrace.engine.pipeline import DEFINED_ELSEWHERE, Pipeline
-from headrace.engine.rows import Rows
-from headrace.engine.run import Run
-from headrace.errors import Fail, did_you_mean
-from headrace.runs.records import RunSpec
+from headrace.core.current_step import Step
+from headrace.core.errors import Fail, did_you_mean
+from headrace.engine.authoring import children
+from headrace.engine.authoring.activity import Activity, activity
+from headrace.engine.authoring.pipeline import DEFINED_ELSEWHERE, Pipeline
+from headrace.engine.authoring.run import Run
+from headrace.engine.functions import execution
+from headrace.engine.values.rows import Rows
+from headrace.state.records import RunSpec
 
 type Target = str | Activity[..., Any] | Pipeline[..., Any]
 

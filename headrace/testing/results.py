@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from headrace.engine import codec
-from headrace.engine.rows import Rows
-from headrace.engine.values import Values
-from headrace.errors import did_you_mean
-from headrace.runs import control, records
-from headrace.runs.records import Error, Status
+from headrace.core import codec
+from headrace.core.errors import did_you_mean
+from headrace.engine.values.packing import Values
+from headrace.engine.values.rows import Rows
+from headrace.runs import control
+from headrace.state import records
+from headrace.state.records import Error, Status
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,19 +8,21 @@ from functools import cached_property
 from threading import Lock
 from typing import IO, Self
 
+from headrace.core.current_step import current_step
 from headrace.datasets import Csv, Files
-from headrace.engine.context import current_step
 from headrace.formats import implied_format
 from headrace.formats.compression import compression_of
-from headrace.formats.json import ENCODER, loads
-from headrace.stores.base import BadRow, Load, Reader, Record
+from headrace.rows.json_values import ENCODER, loads
+from headrace.rows.rejects import Rejects
+from headrace.rows.source import BadRow, Reader, Record
+from headrace.stores.base import Load
 from headrace.stores.effects import note_files
-from headrace.stores.file_rows import FilesWriter, file_to_write, numbered
-from headrace.stores.files import open_store
+from headrace.stores.files.base import open_store
+from headrace.stores.files.rows import FilesWriter, file_to_write, numbered
 from headrace.transfer.job import BadRowPolicy
 
 
-class BadRows:
+class BadRows(Rejects):
     """Raises at the first bad row, or counts them all and keeps them for a file."""
 
     def __init__(self, policy: BadRowPolicy, part: int | None = None) -> None:
@@ -65,7 +67,7 @@ class BadRows:
         """Write the file, unless it already has every bad row."""
         if self.is_held or not isinstance(self._policy, Files) or self._saved == self.count:
             return
-        from headrace.transfer.stream import RowStream
+        from headrace.rows.stream import RowStream
 
         with self._lock:
             sink, path = self._policy, self._file

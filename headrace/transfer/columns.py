@@ -8,15 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.core.errors import Fail
 from headrace.datasets.files import Origin
-from headrace.errors import Fail
 from headrace.formats.paths import follow, is_rooted, parse_path
-from headrace.formats.records import batch_of, batch_of_records, settle, to_records
-from headrace.stores.base import Chunk, Record
-from headrace.transfer.convert import field_of
+from headrace.rows.convert import field_of
+from headrace.rows.names import find_name, require_distinct
+from headrace.rows.records import batch_of, batch_of_records, settle, to_records
+from headrace.rows.source import Chunk, Record
+from headrace.rows.stream import RowStream
 from headrace.transfer.job import Columns, ColumnSource, Job
-from headrace.transfer.names import find_name, require_distinct
-from headrace.transfer.stream import RowStream
 
 type _Pairs = list[tuple[ColumnSource, str]]
 

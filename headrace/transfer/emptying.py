@@ -4,11 +4,11 @@ import re
 from contextlib import closing
 
 from headrace import stores
+from headrace.core.errors import Fail, Transient
 from headrace.datasets import Files, Sink, Sql
-from headrace.errors import Fail, Transient
 from headrace.stores.effects import table_effect
-from headrace.stores.file_rows import is_named_file
-from headrace.stores.files import open_store
+from headrace.stores.files.base import open_store
+from headrace.stores.files.rows import is_named_file
 from headrace.transfer.job import Job
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Literal, NamedTuple, get_args
 
+from headrace.core.errors import Fail
 from headrace.datasets import Files, Sink, Source
-from headrace.errors import Fail
 from headrace.stores.base import Load, Mode
-from headrace.stores.files import Entry
+from headrace.stores.files.base import Entry
 
 type ColumnSource = str | int
 type Columns = Mapping[ColumnSource, str] | Mapping[str, str] | Sequence[str | tuple[ColumnSource, str]]

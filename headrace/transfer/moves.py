@@ -11,17 +11,16 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from headrace import clock, stores
+from headrace import stores
+from headrace.core import clock
+from headrace.core.current_step import as_step, current_step, current_stop, services
+from headrace.core.errors import Fail, Transient
+from headrace.core.ids import digest
 from headrace.datasets import Files, Sink, Sql, Table
-from headrace.engine.context import current_step, current_stop, running_as
-from headrace.engine.instance import digest
-from headrace.engine.leases import leasing
-from headrace.engine.values import Values, step_values
-from headrace.errors import Fail, Transient
-from headrace.stores.base import Reader
+from headrace.rows.source import Reader
 from headrace.stores.effects import note_files, place_of
-from headrace.stores.files import Changed, Entry, FileStore, each, open_store
-from headrace.stores.selection import below, plain_path
+from headrace.stores.files.base import Changed, Entry, FileStore, each, open_store
+from headrace.stores.files.selection import below, plain_path
 from headrace.transfer import receipts, run
 from headrace.transfer.emptying import empties_sink, is_empty_table
 from headrace.transfer.job import Copied, Job, Part, Task
@@ -82,7 +81,7 @@ def delete_copied(source: Files, files: list[Entry], has_receipts: bool) -> None
 
 
 def _lease_on(store: FileStore, files: Iterable[Entry]) -> AbstractContextManager[None]:
-    return leasing("files", (store.address(file.path) for file in files))
+    return services().leasing("files", (store.address(file.path) for file in files))
 
 
 def _loaded_earlier(store: FileStore, part: Part) -> list[Entry]:
@@ -146,7 +145,7 @@ def _copy(job: Job, source: Files, part: Part, tasks: dict[str, Task], earlier: 
             step=step.key,
             group=step.group,
             key=key,
-            sink=step_values(step.group).pack(job.sink),
+            sink=services().values(step.group).pack(job.sink),
             place=place_of(job.sink),
             status="copying",
             files={id: _proof(job, task, key) for id, task in tasks.items()},
@@ -159,7 +158,7 @@ def _copy(job: Job, source: Files, part: Part, tasks: dict[str, Task], earlier: 
     }
     receipts.write(rows)
     try:
-        with running_as(replace(step, key=key)):
+        with as_step(replace(step, key=key)):
             copied = run.copy_part(job, source, replace(part, tasks=list(tasks.values())), row_keys)
     except Fail as failure:
         if not isinstance(failure, Transient):  # After a lost connection, a commit may still be on its way.
@@ -212,7 +211,7 @@ def _outcome(receipt: Receipt, in_earlier_receipts: set[str]) -> Receipt:
     if receipt.status != "copying":
         return receipt
     try:
-        sink: Sink = Values(receipt.group).unpack(receipt.sink)
+        sink: Sink = services().values(receipt.group).unpack(receipt.sink)
         if isinstance(sink, Table):
             begun = {id: "" for id in receipt.files if id not in in_earlier_receipts}
             return structs.replace(receipt, status="unfinished", files=begun)
@@ -227,7 +226,7 @@ def _outcome(receipt: Receipt, in_earlier_receipts: set[str]) -> Receipt:
 
 def _found_in(sink: Files | Sql, receipt: Receipt) -> dict[str, str]:
     if isinstance(sink, Sql):
-        with running_as(replace(current_step(), key=receipt.key, group=receipt.group)):
+        with as_step(replace(current_step(), key=receipt.key, group=receipt.group)):
             return receipt.files if stores.writer(sink).recorded() else {}
     store, folder = open_store(sink.connection), plain_path(sink, "A sink")
     names = {name for name in set(receipt.files.values()) if name and any(store.children(folder, name))}

@@ -6,17 +6,17 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import PurePosixPath
 
+from headrace.core.current_step import current_step
+from headrace.core.errors import Fail
 from headrace.datasets import Csv, Excel, Files
 from headrace.datasets.formats import Compression, Format
-from headrace.engine.context import current_step
-from headrace.errors import Fail
 from headrace.formats import BY_EXTENSION, extension_of, format_of, implied_format, usual_extension
 from headrace.formats.compression import SUFFIXES, compression_of, without_suffix
-from headrace.formats.many import unpacked
+from headrace.formats.multi_file import unpacked
 from headrace.stores.effects import select_to_read
-from headrace.stores.file_rows import is_named_file, require_file_load, source_file, with_rows
-from headrace.stores.files import Entry, FileStore, clean_path, join, open_store
-from headrace.stores.selection import Selection, has_extension, plain_path
+from headrace.stores.files.base import Entry, FileStore, clean_path, join, open_store
+from headrace.stores.files.rows import is_named_file, require_file_load, source_file, with_rows
+from headrace.stores.files.selection import Selection, has_extension, plain_path
 from headrace.transfer.job import Job, Part, Task
 
 MOST_FILES_IN_PART = 1000

@@ -12,14 +12,14 @@ from uuid import uuid4
 import msgspec
 from msgspec.structs import replace
 
-from headrace import clock
-from headrace.engine.instance import digest
-from headrace.engine.outages import shielded
-from headrace.runs.records import Record, encode
-from headrace.state import Entry as Row
-from headrace.state import state
-from headrace.stores.files import Entry, FileStore
-from headrace.versions import refuse_newer
+from headrace.core import clock
+from headrace.core.current_step import services
+from headrace.core.entries import Entry as Row
+from headrace.core.ids import digest
+from headrace.core.outages import shielded
+from headrace.core.stored import Record, encode
+from headrace.core.versions import refuse_newer
+from headrace.stores.files.base import Entry, FileStore
 
 FORMAT = 1
 _PARTITION = "moves"
@@ -62,9 +62,9 @@ def _decode(row: Row) -> Receipt:
 def find(files: Iterable[str], step: str = "") -> dict[str, Receipt]:
     """The receipts that name any of the files or are that step's, oldest first. It clears out old ones."""
     wanted, oldest = set(files), clock.seconds() - _KEPT_SECONDS
-    stored = {row.key: _decode(row) for row in state().scan(_PARTITION)}
+    stored = {row.key: _decode(row) for row in services().state().scan(_PARTITION)}
     if old := [key for key, receipt in stored.items() if receipt.time < oldest]:
-        state().delete(_PARTITION, old)
+        services().state().delete(_PARTITION, old)
     # The rows of one large copy are marked one after another, and the first speaks for all.
     copied = {_copy_of(key) for key, receipt in stored.items() if receipt.status == "copied"}
     return {
@@ -87,16 +87,16 @@ def in_rows(receipt: Receipt) -> dict[str, Receipt]:
 
 @shielded
 def write(receipts: Mapping[str, Receipt]) -> None:
-    state().put(_PARTITION, [Row(key, encode(receipt)) for key, receipt in receipts.items()])
+    services().state().put(_PARTITION, [Row(key, encode(receipt)) for key, receipt in receipts.items()])
 
 
 @shielded
 def change(key: str, edit: Callable[[Receipt], Receipt]) -> None:
     """Others may be changing it for its other files. One that is left with none is removed."""
-    while row := state().get(_PARTITION, key):
+    while row := services().state().get(_PARTITION, key):
         if not (edited := edit(_decode(row))).files:
-            state().delete(_PARTITION, [key])
-        elif state().replace(_PARTITION, row._replace(body=encode(edited))):
+            services().state().delete(_PARTITION, [key])
+        elif services().state().replace(_PARTITION, row._replace(body=encode(edited))):
             return
 
 

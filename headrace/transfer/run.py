@@ -10,16 +10,18 @@ from pathlib import PurePosixPath
 from typing import IO
 
 from headrace import stores
+from headrace.core.errors import Fail
 from headrace.datasets import Csv, Files, Http, Json
 from headrace.datasets.formats import Format
-from headrace.errors import Fail
 from headrace.formats import BY_EXTENSION, extension_of, implied_format, usual_extension
 from headrace.formats.base import BUFFER_SIZE, Opener
 from headrace.formats.compression import add_member, compressing, compression_of, without_suffix
-from headrace.formats.many import ManyFiles, SourceFile, unpacked
-from headrace.stores.base import Download, Load, Reader, Writer, Written
+from headrace.formats.multi_file import ManyFiles, SourceFile, unpacked
+from headrace.rows.source import Download, Reader, Written
+from headrace.stores.base import Load, Writer
 from headrace.stores.effects import note_files, note_load, note_read
-from headrace.stores.file_rows import (
+from headrace.stores.files.base import Entry, FileStore, each, open_store
+from headrace.stores.files.rows import (
     FilesReader,
     FilesWriter,
     file_to_write,
@@ -28,9 +30,8 @@ from headrace.stores.file_rows import (
     require_file_load,
     source_file,
 )
-from headrace.stores.files import Entry, FileStore, each, open_store
-from headrace.stores.selection import Selection, plain_path
-from headrace.stores.versions import require_not_gone
+from headrace.stores.files.selection import Selection, plain_path
+from headrace.stores.files.versions import require_not_gone
 from headrace.transfer.bad_rows import BadRows
 from headrace.transfer.job import Copied, Job, Part, Task, total
 from headrace.transfer.plan import require_bad_rows_apart, sink_format, source_compression
@@ -143,8 +144,8 @@ def _copy_rows_once(reader: Reader, writer: Writer, job: Job) -> Copied:
 
 
 def _copy_rows(reader: Reader, writer: Writer, job: Job, bad_rows: BadRows) -> Written:
+    from headrace.rows.stream import RowStream
     from headrace.transfer.columns import reshaped
-    from headrace.transfer.stream import RowStream
 
     with closing(RowStream.of(reader, bad_rows)) as rows:
         load = job.load

@@ -9,17 +9,18 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from headrace import clock
+from headrace.core import clock
+from headrace.core.ids import digest
+from headrace.core.stored import encode
 from headrace.datasets import Files
-from headrace.engine.client import Client
-from headrace.engine.instance import digest
-from headrace.engine.run import ArrivedFile
-from headrace.runs.records import encode, load_run
+from headrace.engine.authoring.run import ArrivedFile
+from headrace.engine.runtime.client import Client
 from headrace.state import LAST, state
 from headrace.state import Entry as Row
+from headrace.state.records import load_run
 from headrace.stores.connections import local_folder, resolve
-from headrace.stores.files import Entry, FileStore, open_store
-from headrace.stores.selection import Pattern, select
+from headrace.stores.files.base import Entry, FileStore, open_store
+from headrace.stores.files.selection import Pattern, select
 from headrace.triggers import own_writes
 from headrace.triggers.arrived_version import occasion_of
 from headrace.triggers.attached import Attached

@@ -2,13 +2,13 @@
 
 from functools import lru_cache
 
-from headrace.engine import codec
-from headrace.engine.context import current_step
-from headrace.engine.outages import shielded
-from headrace.engine.run import ArrivedFile, Trigger
-from headrace.errors import Fail
-from headrace.runs import records
-from headrace.stores.files import Entry, FileStore, open_store
+from headrace.core import codec
+from headrace.core.current_step import current_step
+from headrace.core.errors import Fail
+from headrace.core.outages import shielded
+from headrace.engine.authoring.run import ArrivedFile, Trigger
+from headrace.state import records
+from headrace.stores.files.base import Entry, FileStore, open_store
 from headrace.triggers import own_writes
 from headrace.triggers.attached import run_id_for, trigger_id
 

@@ -7,17 +7,18 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from headrace import clock
-from headrace.engine import catalog, places
-from headrace.engine.client import Client
-from headrace.engine.instance import derived_id, digest
-from headrace.engine.options import Retry
-from headrace.engine.run import Trigger
-from headrace.errors import Fail
-from headrace.redaction import redact
+from headrace.core import clock
+from headrace.core.errors import Fail
+from headrace.core.ids import derived_id, digest
+from headrace.core.options import Retry
+from headrace.core.redaction import redact
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.run import Trigger
+from headrace.engine.runtime import source_lines
+from headrace.engine.runtime.client import Client
 from headrace.runs import control
-from headrace.runs.records import UNFINISHED
-from headrace.runs.stopping import still_running
+from headrace.state.records import UNFINISHED
+from headrace.state.stopping import still_running
 from headrace.triggers.declarations import Declaration
 from headrace.triggers.rules import invalid
 from headrace.triggers.stored import FORMAT, Stored, Versioned
@@ -118,7 +119,7 @@ class Attached[D: Declaration](ABC):
 
 
 def described(error: Exception) -> str:
-    return error.message if isinstance(error, Fail) else places.described(error)
+    return error.message if isinstance(error, Fail) else source_lines.described(error)
 
 
 def in_utc(moment: datetime, what: str) -> datetime:

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 import azure.durable_functions as df
 import azure.functions as func
 
-from headrace.engine import catalog
-from headrace.errors import Fail
-from headrace.stores.files import Entry, FileStore, write_watchers
-from headrace.stores.versions import version_checks
+from headrace.core.errors import Fail
+from headrace.engine.authoring import catalog
+from headrace.stores.files.base import Entry, FileStore, write_watchers
+from headrace.stores.files.versions import version_checks
 from headrace.triggers import arrived_version, own_writes, registry
 from headrace.triggers.arrivals import AttachedFileArrival
 

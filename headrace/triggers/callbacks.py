@@ -7,19 +7,19 @@ wait is therefore found when the wait begins, and one whose event is lost when i
 from dataclasses import dataclass
 from typing import Any
 
-from headrace import clock
-from headrace.engine import codec
-from headrace.engine.activity import internal_activity
-from headrace.engine.client import Client
-from headrace.engine.context import Step
-from headrace.engine.instance import current_instance, digest
-from headrace.engine.sealing import seal, unseal
-from headrace.engine.steps import TIMED_OUT
-from headrace.engine.values import Values
-from headrace.errors import Fail
+from headrace.core import clock, codec
+from headrace.core.current_step import Step
+from headrace.core.errors import Fail
+from headrace.core.ids import digest
+from headrace.core.redaction import keep_secret
+from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.runtime.client import Client
+from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime.steps import TIMED_OUT
+from headrace.engine.values.packing import Values
+from headrace.engine.values.sealing import seal, unseal
 from headrace.http.links import app_url
-from headrace.redaction import keep_secret
-from headrace.runs import records
+from headrace.state import records
 from headrace.triggers.events import wait_for_event, wake
 from headrace.triggers.stored import FORMAT, Stored, Versioned
 

@@ -1,16 +1,17 @@
 """Keeps a run Queued until its pipeline's cap, and its schedule's earlier runs, let it start."""
 
-from headrace.engine import codec
-from headrace.engine.activity import internal_activity
-from headrace.engine.client import durable_client
-from headrace.engine.instance import digest
-from headrace.engine.orchestrators import RunHook, hooks
-from headrace.engine.run import Run, Trigger
-from headrace.runs import launch, records
-from headrace.runs.records import RunSpec
+from headrace.core import codec
+from headrace.core.ids import digest
+from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.authoring.run import Run, Trigger
+from headrace.engine.functions.run_orchestrator import RunHook, hooks
+from headrace.engine.runtime import launch
+from headrace.engine.runtime.client import durable_client
+from headrace.state import records
+from headrace.state.records import RunSpec
 from headrace.triggers.attached import trigger_id
 from headrace.triggers.events import wait_for_event
-from headrace.triggers.gates import Gate, ticket_of
+from headrace.triggers.queues import Gate, ticket_of
 
 _FIRST_PAUSE = 300
 _LONGEST_PAUSE = 86_400

@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from headrace.engine.options import Duration, Retry
-from headrace.engine.run import ArrivedFile, Trigger
+from headrace.core.options import Duration, Retry
+from headrace.engine.authoring.run import ArrivedFile, Trigger
 from headrace.triggers.rules import Rule
 
 

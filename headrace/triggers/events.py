@@ -2,10 +2,10 @@
 
 import grpc
 
-from headrace.engine.client import Client
-from headrace.engine.instance import current_instance
-from headrace.engine.steps import TIMED_OUT, within
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.engine.runtime.client import Client
+from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime.steps import TIMED_OUT, within
 
 _LOOK = "look"
 _NOBODY_THERE = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION)

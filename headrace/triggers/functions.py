@@ -7,20 +7,20 @@ from typing import Any
 import azure.durable_functions as df
 import azure.functions as func
 
-from headrace import clock
-from headrace.engine import catalog
-from headrace.engine.activity import internal_activity
-from headrace.engine.client import Client, durable_client
-from headrace.engine.orchestrators import RunHook, hooks
-from headrace.engine.pipeline import Pipeline
-from headrace.engine.run import Run
+from headrace.core import clock
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.authoring.run import Run
+from headrace.engine.functions.run_orchestrator import RunHook, hooks
+from headrace.engine.runtime.client import Client, durable_client
 from headrace.runs import control
-from headrace.runs.records import RunSpec
+from headrace.state.records import RunSpec
 from headrace.triggers import registry
 from headrace.triggers.attached import trigger_id
 from headrace.triggers.blob_bindings import register_blob_functions
 from headrace.triggers.concurrency import pipeline_gate
-from headrace.triggers.gates import Gate
+from headrace.triggers.queues import Gate
 from headrace.triggers.schedules import AttachedSchedule
 from headrace.triggers.windows import AttachedWindow
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.runs.views import iso
 from headrace.stores.connections import resolve
 from headrace.triggers import registry

@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from headrace import clock
-from headrace.engine import codec
-from headrace.engine.context import current_step
-from headrace.engine.instance import digest
-from headrace.engine.outages import shielded
-from headrace.engine.run import Trigger
-from headrace.errors import Fail
-from headrace.runs import records
-from headrace.state import LAST, state
-from headrace.stores.files import Entry, FileStore
+from headrace.core import clock, codec
+from headrace.core.current_step import current_step
+from headrace.core.errors import Fail
+from headrace.core.ids import digest
+from headrace.core.outages import shielded
+from headrace.engine.authoring.run import Trigger
+from headrace.state import LAST, records, state
+from headrace.stores.files.base import Entry, FileStore
 from headrace.triggers.attached import trigger_id
 from headrace.triggers.stored import FORMAT, Stored, Versioned
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.engine.pipeline import Pipeline
-from headrace.redaction import redact
+from headrace.core.redaction import redact
+from headrace.engine.authoring.pipeline import Pipeline
 from headrace.triggers.arrivals import AttachedFileArrival
 from headrace.triggers.attached import Attached, described
 from headrace.triggers.declarations import FileArrival, Schedule, Window

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from headrace.errors import Fail, did_you_mean
+from headrace.core.errors import Fail, did_you_mean
 
 _ALIASES = {
     "@hourly": "0 * * * *",

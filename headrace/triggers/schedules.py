@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
-from headrace import clock
-from headrace.engine.client import Client
+from headrace.core import clock
+from headrace.engine.runtime.client import Client
 from headrace.triggers.attached import Attached, in_utc, is_going
 from headrace.triggers.declarations import Schedule
 from headrace.triggers.rules import Cron, Rule, invalid, latest_slot, slots_between, zone_named

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from headrace.runs.records import Record, encode
+from headrace.core.stored import Record, encode
+from headrace.core.versions import refuse_newer
 from headrace.state import Entry, state
-from headrace.versions import refuse_newer
 
 FORMAT = 1
 

@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from headrace import clock
-from headrace.engine.client import Client
-from headrace.engine.options import Retry, in_seconds
-from headrace.runs.records import load_run
+from headrace.core import clock
+from headrace.core.options import Retry, in_seconds
+from headrace.engine.runtime.client import Client
+from headrace.state.records import load_run
 from headrace.triggers.attached import Attached, in_utc, is_going
 from headrace.triggers.declarations import Window
 from headrace.triggers.rules import Cron, Every, Rule, invalid, slots_between

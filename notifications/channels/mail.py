@@ -8,8 +8,8 @@ from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import format_datetime, getaddresses
 
-from headrace import clock
-from headrace.errors import Fail
+from headrace.core import clock
+from headrace.core.errors import Fail
 from notifications.message import Message, as_html
 from notifications.rendering import TemplateFile, Values, fit, shorten
 

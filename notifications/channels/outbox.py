@@ -4,11 +4,11 @@ import json
 import re
 from contextlib import suppress
 
-from headrace import clock
+from headrace.core import clock
+from headrace.core.errors import Fail
 from headrace.datasets.connection import Resolved
-from headrace.errors import Fail
 from headrace.stores.connections import local_folder
-from headrace.stores.folder import FolderStore
+from headrace.stores.files.folder import FolderStore
 from notifications.channels import logic_app
 from notifications.connections import Connection
 from notifications.message import Message

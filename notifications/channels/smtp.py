@@ -10,11 +10,11 @@ from email.message import EmailMessage
 from functools import cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from headrace.engine.context import current_stop
-from headrace.errors import Fail, Transient, did_you_mean
+from headrace.core.current_step import current_stop
+from headrace.core.errors import Fail, Transient, did_you_mean
+from headrace.core.redaction import keep_secret
 from headrace.http.request import is_loopback, refuse_if_offline
 from headrace.http.stoppable import cutting
-from headrace.redaction import keep_secret
 from notifications.channels.mail import compose
 from notifications.connections import Connection
 from notifications.message import Message

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from headrace.http.app_settings import Setting
 from headrace.http.auth import ManagedIdentity
 from headrace.http.request import Request
-from headrace.settings import Setting
 from notifications.connections import Connection
 from notifications.pacing import paced
 

@@ -9,10 +9,10 @@ from headrace.adf.expressions.evaluator import expressions_in
 from headrace.adf.expressions.values import Array, is_array, is_integer, kind, to_text
 from headrace.adf.graph import Activity, Block
 from headrace.adf.options import InvalidDefinition, Options
-from headrace.engine.flow import sleep
-from headrace.engine.instance import current_instance
-from headrace.engine.steps import OpenStep, named_step
-from headrace.errors import Fail, did_you_mean
+from headrace.core.errors import Fail, did_you_mean
+from headrace.engine.authoring.flow import sleep
+from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime.steps import OpenStep, named_step
 from orchestrators.adf.flow import control, inner_failure, run_block
 from orchestrators.adf.frame import RETURN_VALUE, Frame, Variable
 

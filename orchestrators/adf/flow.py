@@ -7,11 +7,11 @@ from typing import Any
 
 from headrace.adf import handlers
 from headrace.adf.graph import Activity, Block
-from headrace.engine.flow import gather
-from headrace.engine.instance import current_instance
-from headrace.engine.scheduler import Trail
-from headrace.engine.steps import TIMED_OUT, named_step
-from headrace.errors import Fail, StepFailed
+from headrace.core.errors import Fail, StepFailed
+from headrace.engine.authoring.flow import gather
+from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime.scheduler import Trail
+from headrace.engine.runtime.steps import TIMED_OUT, named_step
 from orchestrators.adf.frame import Cause, Frame, Outcome
 from orchestrators.adf.steps import run_as_step
 

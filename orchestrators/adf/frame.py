@@ -12,11 +12,11 @@ from headrace.adf.expressions import Scope, by_name, constant, resolve
 from headrace.adf.expressions.timestamps import Timestamp
 from headrace.adf.expressions.values import MISSING
 from headrace.adf.graph import CONTAINERS, Activity
-from headrace.adf.reads import Reads, includes
-from headrace.engine.instance import current_instance
-from headrace.engine.run import Run
-from headrace.engine.values import Values
-from headrace.errors import StepFailed
+from headrace.adf.references import Reads, includes
+from headrace.core.errors import StepFailed
+from headrace.engine.authoring.run import Run
+from headrace.engine.runtime.instance import current_instance
+from headrace.engine.values.packing import Values
 
 RETURN_VALUE = "@return"
 """The key of the variable that holds what the pipeline returns. No declared variable can have it."""

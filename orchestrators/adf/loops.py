@@ -10,10 +10,10 @@ from headrace.adf.declarations import type_named
 from headrace.adf.expressions import ExpressionError, resolve
 from headrace.adf.graph import Activity, Block, everything_in
 from headrace.adf.options import Options
-from headrace.adf.reads import Reads, includes, reads_of
-from headrace.engine.instance import current_instance
+from headrace.adf.references import Reads, includes, reads_of
+from headrace.core.errors import StepFailed
 from headrace.engine.loops import SelfContained, for_each, until
-from headrace.errors import StepFailed
+from headrace.engine.runtime.instance import current_instance
 from orchestrators.adf.controls import condition_of, items_of, variable_key
 from orchestrators.adf.flow import control, inner_failure, inner_message, run_block
 from orchestrators.adf.frame import Frame, Given, Outcome, Variable

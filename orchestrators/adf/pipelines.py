@@ -11,14 +11,14 @@ from headrace.adf.definitions import Document, Factory, Kind, at
 from headrace.adf.expressions import resolve
 from headrace.adf.expressions.values import to_text
 from headrace.adf.graph import Activity
+from headrace.adf.json_values import as_json
 from headrace.adf.options import Options
-from headrace.adf.plain import as_json
-from headrace.engine import catalog, children
-from headrace.engine.instance import current_instance
-from headrace.engine.parameters import Parameter, check_arguments
-from headrace.engine.pipeline import Findings, Pipeline
-from headrace.engine.run import Run
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.engine.authoring import catalog, children
+from headrace.engine.authoring.parameters import Parameter, check_arguments
+from headrace.engine.authoring.pipeline import Findings, Pipeline
+from headrace.engine.authoring.run import Run
+from headrace.engine.runtime.instance import current_instance
 from orchestrators.adf import controls, loops  # noqa: F401 - importing them adds their activity types.
 from orchestrators.adf.flow import control, run_block
 from orchestrators.adf.frame import RETURN_VALUE, Frame, Given, Pinned, Variable, follow_secret

@@ -13,12 +13,12 @@ from headrace.adf.expressions.scope import READERS
 from headrace.adf.expressions.values import to_text
 from headrace.adf.graph import Activity
 from headrace.adf.options import InvalidDefinition, Options
-from headrace.adf.reads import ANY, reads_of
+from headrace.adf.references import ANY, reads_of
 from headrace.adf.services import LinkedService, SettingNeeded
-from headrace.engine import catalog
-from headrace.engine.pipeline import Findings, Pipeline
-from headrace.errors import Fail
-from headrace.settings import offline
+from headrace.core.errors import Fail
+from headrace.core.settings import offline
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.pipeline import Findings, Pipeline
 from orchestrators.adf.controls import variable_key
 from orchestrators.adf.flow import CONTROLS, control_for
 from orchestrators.adf.frame import RETURN_VALUE

@@ -7,13 +7,13 @@ from headrace.adf.bundle import read_bundle
 from headrace.adf.definitions import Document
 from headrace.adf.library import Library, NamedFactory, library
 from headrace.adf.saved import Definitions
-from headrace.engine import catalog
-from headrace.engine.activity import internal_activity
-from headrace.engine.outages import running, shielded
-from headrace.engine.parameters import Parameter
-from headrace.engine.pipeline import Pipeline
-from headrace.engine.steps import tracked
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.core.outages import running, shielded
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.authoring.parameters import Parameter
+from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.runtime.steps import tracked
 from orchestrators.adf.pipelines import JsonPipeline, Root
 
 

@@ -6,16 +6,16 @@ from headrace.adf import handlers
 from headrace.adf.binding import Binder, Task
 from headrace.adf.expressions import resolve
 from headrace.adf.graph import Activity
+from headrace.adf.json_values import as_json
 from headrace.adf.options import Options, Secure, Unsupported
-from headrace.adf.plain import as_json
-from headrace.engine import codec
-from headrace.engine.activity import Activity as Function
-from headrace.engine.activity import activity
-from headrace.engine.context import Continuation, continue_with
-from headrace.engine.instance import current_instance
-from headrace.engine.options import Choices, Retry, Secrecy
-from headrace.engine.steps import named_step, retrying, within
-from headrace.errors import Fail, StepFailed
+from headrace.core import codec
+from headrace.core.errors import Fail, StepFailed
+from headrace.core.options import Choices, Retry, Secrecy
+from headrace.engine.authoring.activity import Activity as Function
+from headrace.engine.authoring.activity import activity
+from headrace.engine.runtime.continuations import Continuation, continue_with
+from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime.steps import named_step, retrying, within
 from orchestrators.adf.frame import Frame, follow_secret
 from orchestrators.adf.tasks import RUNNERS, runner_for
 

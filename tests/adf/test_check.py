@@ -7,7 +7,7 @@ import pytest
 
 from headrace.adf.definitions import Document, Factory, Kind
 from headrace.adf.loading import load_factory
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from orchestrators.adf import json_pipelines
 from tests.adf.documents import (
     CORPUS,

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.runs import control
 from tests.adf.documents import (
     append,
@@ -356,7 +356,8 @@ def test_a_users_function_runs_any_other_activity_type(factory):
         factory.project,
         own="""
         from headrace import Fail, sleep
-        from headrace.adf import Task, handles
+        from headrace.adf import Task
+        from headrace.adf import handles
 
         @handles("DatabricksNotebook")
         def notebook(task: Task):

@@ -13,7 +13,7 @@ import requests
 from headrace.adf.connections import SqlConnection, StorageConnection
 from headrace.adf.options import Secure
 from headrace.adf.services import LinkedService, SettingNeeded
-from headrace.identity import use_credential
+from headrace.http.identity import use_credential
 from headrace.local.serving import serving
 from headrace.stores.sql.sqlserver_login import Login
 from tests.adf.documents import copy, execute, reference, set_to, step, steps, typed

@@ -12,7 +12,7 @@ from azure.core.exceptions import HttpResponseError, ResourceModifiedError, Reso
 from azure.mgmt.datafactory import models as m
 
 from headrace.adf.saved import PARTITION, Key, Saved, SavedLog
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.local.checking import check_project
 from headrace.state import Entry, state
 from tests.adf.documents import execute, returned, returns, step, typed

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from headrace.adf.options import Options
 from headrace.adf.recurrence import schedule_rule, window_size
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.triggers.rules import slots_between
 
 ZONES = {

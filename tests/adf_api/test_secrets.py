@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from headrace.adf.definitions import Kind
 from headrace.adf.loading import load_factory
 from headrace.adf.masking import MASK, masked, unmasked
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from tests.adf.documents import CORPUS, execute, needs_corpus, reference, step
 from tests.adf_api.clients import FACTORY, GROUP
 

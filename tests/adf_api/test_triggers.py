@@ -6,18 +6,18 @@ from uuid import uuid4
 
 import pytest
 
-from headrace import clock
 from headrace.adf.blob_events import connection_for, watched_files
 from headrace.adf.definitions import Kind
 from headrace.adf.loading import load_factory
 from headrace.adf.options import Options
 from headrace.adf.triggers import map_triggers
-from headrace.engine.run import ArrivedFile
-from headrace.errors import Fail
+from headrace.core import clock
+from headrace.core.errors import Fail
+from headrace.engine.authoring.run import ArrivedFile
 from headrace.local.checking import check_project
 from headrace.runs import control
 from headrace.runs.listing import list_runs
-from headrace.stores.selection import Pattern
+from headrace.stores.files.selection import Pattern
 from headrace.triggers import registry
 from headrace.triggers.functions import tick
 from headrace.triggers.overview import describe_triggers

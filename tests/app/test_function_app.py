@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.state import state
 from headrace.stores.connections import resolve
 from tests.support.hosts import REPOSITORY, open_host, write_pipelines

@@ -20,8 +20,8 @@ COMMITS = {
     "record swap": "headrace.state.sqlite:SqliteState.replace",
     "SQL commit": "sqlalchemy:Connection.commit",
     "file rename": "pathlib:Path.replace",
-    "file delete": "headrace.stores.folder:FolderStore.delete",
-    "blob commit": "headrace.stores.blob:BlobStore._write_to",
+    "file delete": "headrace.stores.files.folder:FolderStore.delete",
+    "blob commit": "headrace.stores.files.blob:BlobStore._write_to",
     "HTTP request": "requests.adapters:HTTPAdapter.send",
 }
 REPEATED = "A finished step was delivered again"
@@ -77,7 +77,7 @@ def _live(life):
     os.dup2(log, 1)
     os.dup2(log, 2)
     # A run that was recorded and not handed over is picked up sooner, to keep the short run short.
-    resolve_name("headrace.runs.launch").CLAIM_SECONDS = 2
+    resolve_name("headrace.engine.runtime.launch").CLAIM_SECONDS = 2
     resolve_name("headrace.local.serving")._RECOVER_EVERY = 1
     if life.dies:
         moment, _, commit = life.dies.partition(" ")
@@ -120,8 +120,7 @@ _finished = set()
 
 
 def _noting_finished_steps(adopt, *_):
-    from headrace.runs import records
-    from headrace.state import state
+    from headrace.state import records, state
 
     if count := adopt():
         for entry in state().scan(records.INDEX, where={"status": "InProgress"}):

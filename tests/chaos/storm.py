@@ -15,8 +15,7 @@ from pathlib import Path
 
 import requests
 
-from headrace.runs import records
-from headrace.state import local_database, state
+from headrace.state import local_database, records, state
 from tests.chaos import world
 from tests.chaos.launcher import COMMITS, REPEATED, TWIN, Life
 from tests.support.azurite import KEY

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from headrace.engine.deliveries import MOST_DEATHS
-from headrace.runs import records
+from headrace.engine.functions.deliveries import MOST_DEATHS
+from headrace.state import records
 from tests.chaos.launcher import Life
 from tests.chaos.stored.write import all_runs
 from tests.support.hosts import child_environment, open_host, write_pipelines
@@ -18,7 +18,7 @@ SOURCE = """
     from pathlib import Path
     from activities import copy, notify
     from headrace import Files, activity, for_each, pipeline
-    from headrace.settings import flag
+    from headrace.core.settings import flag
 
     HERE = Path(__file__).parent.parent
 

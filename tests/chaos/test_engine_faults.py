@@ -6,11 +6,12 @@ import uuid
 
 import pytest
 
-from headrace import redaction
-from headrace.errors import Fail, Transient
-from headrace.runs import control, records, stopping
+from headrace.core import redaction
+from headrace.core.errors import Fail, Transient
+from headrace.runs import control
+from headrace.state import records, stopping
 from headrace.state.sqlite import SqliteState
-from headrace.stores.files import Changed, open_store
+from headrace.stores.files.base import Changed, open_store
 from tests.support.hosts import WAYS, open_host, write_pipelines
 from tests.support.processes import wait_until
 
@@ -173,7 +174,7 @@ def test_a_value_that_another_process_stored_sealed_is_there_for_a_retry(project
 @pytest.mark.parametrize("count", [3, 2000])
 def test_a_cancel_whose_event_is_late_or_lost_still_cancels(project, way, count, monkeypatch):
     monkeypatch.setattr(control, "_signal_cancel", lambda *_: None)
-    monkeypatch.setattr("headrace.engine.execution._SECONDS_BETWEEN_LOOKS", 1e-6)
+    monkeypatch.setattr("headrace.engine.functions.execution._SECONDS_BETWEEN_LOOKS", 1e-6)
     with open_host(project, way) as host:
         run_id = host.start("looping", {"count": count})
         wait_until(lambda: "held" in probe().seen)

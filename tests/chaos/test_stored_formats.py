@@ -10,13 +10,14 @@ from contextlib import closing
 
 import pytest
 
-from headrace import Fail, Table, clock, stores
-from headrace.engine.sdk import pb
+from headrace import Fail, Table, stores
+from headrace.core import clock
+from headrace.engine.runtime.sdk import pb
 from headrace.local import events
 from headrace.local.hub import Hub, events_of
 from headrace.local.turns import Turns
-from headrace.runs import control, records
-from headrace.state import azure, local_database, state
+from headrace.runs import control
+from headrace.state import azure, local_database, records, state
 from headrace.triggers import functions
 from headrace.triggers.callbacks import Callback, answer_callback
 from tests.chaos.stored.write import HERE, TOKEN, all_runs, move_clock, whole_record

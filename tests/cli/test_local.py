@@ -9,10 +9,11 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from headrace import clock
 from headrace.cli import main
-from headrace.engine import catalog
-from headrace.runs import control, launch
+from headrace.core import clock
+from headrace.engine.authoring import catalog
+from headrace.engine.runtime import launch
+from headrace.runs import control
 from tests.cli.conftest import Cli
 from tests.support.hosts import HEADRACE, child_environment, open_host
 from tests.support.processes import kill_tree, spawn, wait_until

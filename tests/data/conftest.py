@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from headrace.engine.context import running_as
+from headrace.engine.functions.services import running_as
 from tests.data.places import Blobs, Disk
 from tests.support.databases import new_step
 

@@ -7,7 +7,7 @@ import pytest
 
 import activities
 from headrace import Fail, Files
-from headrace.engine.context import running_as
+from headrace.engine.functions.services import running_as
 from tests.support.databases import new_step
 
 

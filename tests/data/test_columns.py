@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from headrace import Csv, Files, Json, Parquet
-from headrace.transfer.convert import convert, field_of
-from headrace.transfer.stream import RowStream
+from headrace.rows.convert import convert, field_of
+from headrace.rows.stream import RowStream
 from tests.data.places import copy, failure, lookup
 
 ORDERS = [

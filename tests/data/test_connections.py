@@ -11,10 +11,10 @@ from azure.storage.blob import BlobClient, ContentSettings, generate_container_s
 
 from headrace import Files, Transient
 from headrace.datasets.connection import Resolved
-from headrace.identity import use_credential
-from headrace.stores import blob_streams
+from headrace.http.identity import use_credential
 from headrace.stores.connections import resolve
-from headrace.stores.files import open_store
+from headrace.stores.files import blob_streams
+from headrace.stores.files.base import open_store
 from tests.data.places import copy, delete, failure, get_metadata, lookup
 from tests.support.azurite import ACCOUNT, KEY
 from tests.support.receiver import Reply
@@ -134,8 +134,8 @@ def test_directory_placeholders_are_folders_and_empty_blobs_are_files(blobs):
 def test_blob_to_blob_stays_on_the_server_and_makes_its_container(
     blobs, azurite, monkeypatch, largest_single_copy
 ):
-    monkeypatch.setattr("headrace.stores.blob.LARGEST_SYNC_COPY", largest_single_copy)
-    monkeypatch.setattr("headrace.stores.blob._COPY_BLOCK_SIZE", 30)
+    monkeypatch.setattr("headrace.stores.files.blob.LARGEST_SYNC_COPY", largest_single_copy)
+    monkeypatch.setattr("headrace.stores.files.blob._COPY_BLOCK_SIZE", 30)
     monkeypatch.delattr(blob_streams.Download, "readinto")
     content = os.urandom(100)
     blobs.client.upload_blob("a b.bin", content, content_settings=ContentSettings("image/png"))

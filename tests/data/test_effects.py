@@ -5,10 +5,10 @@ import pytest
 from activities import copy, delete, get_metadata, lookup, notify, wait_for_file
 from activities.copy import delete_copied
 from headrace import Fail
-from headrace.engine.effects import Effect, noting_effects
-from headrace.settings import project_folder
-from headrace.stores.files import open_store
-from headrace.stores.selection import select
+from headrace.core.effects import Effect, noting_effects
+from headrace.core.settings import project_folder
+from headrace.stores.files.base import open_store
+from headrace.stores.files.selection import select
 
 
 def said(place, step, *arguments, **options):

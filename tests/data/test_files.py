@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from headrace import Csv, Files, Json, Sql
-from headrace.stores.files import Changed, open_store
-from headrace.stores.selection import Pattern
+from headrace.stores.files.base import Changed, open_store
+from headrace.stores.files.selection import Pattern
 from tests.data.places import copy, delete, failure, get_metadata, lookup
 
 TREE = dict.fromkeys(
@@ -24,7 +24,7 @@ def test_a_folder_is_copied_with_its_subfolders_and_empty_files(place):
 
 
 def test_between_stores_in_several_blocks(disk, blobs, monkeypatch):
-    monkeypatch.setattr("headrace.stores.blob_streams.BLOCK_SIZE", 1 << 18)
+    monkeypatch.setattr("headrace.stores.files.blob_streams.BLOCK_SIZE", 1 << 18)
     content = os.urandom(3 << 20)
     copy(disk.holding("a.bin", content), blobs.files("up"))
     copy(blobs.files("up"), disk.files("down"))
@@ -221,7 +221,7 @@ def test_a_copy_neither_overwrites_its_source_nor_feeds_on_its_sink(place):
 
 
 def test_nothing_shows_until_a_file_is_whole(place, monkeypatch):
-    monkeypatch.setattr("headrace.stores.blob_streams.BLOCK_SIZE", 4)
+    monkeypatch.setattr("headrace.stores.files.blob_streams.BLOCK_SIZE", 4)
     place.put({"a": "old"})
     store = open_store(place.connection)
     with store.create(f"{place.container}/a") as out:

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from headrace import Csv, Excel, Json, Parquet
 from headrace.formats import open_reader
 from headrace.formats.writing import write_rows
-from headrace.transfer.stream import RowStream
+from headrace.rows.stream import RowStream
 from tests.data.places import copy, failure, get_metadata, lookup, workbook
 
 TWO = [{"a": 1}, {"a": 2}]

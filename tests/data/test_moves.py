@@ -13,7 +13,7 @@ import pytest
 
 from activities.copy import copy_part, delete_copied, list_files
 from headrace import Fail, Files, Sql, Table, Transient
-from headrace.engine.context import running_as
+from headrace.engine.functions.services import running_as
 from headrace.state import state
 from headrace.stores.base import Load
 from headrace.stores.table.local import LocalTable

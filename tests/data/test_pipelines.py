@@ -7,7 +7,7 @@ import pytest
 
 from headrace import Fail, Sql, Transient
 from headrace.runs import control
-from headrace.stores.folder import FolderStore
+from headrace.stores.files.folder import FolderStore
 from headrace.transfer import moves
 from headrace.transfer import run as transfer
 from tests.data.places import copy, lookup

@@ -11,7 +11,7 @@ import openpyxl
 import pytest
 
 from headrace import Trigger
-from headrace.engine.run import ArrivedFile
+from headrace.engine.authoring.run import ArrivedFile
 from tests.support.hosts import REPOSITORY, write_pipelines
 from tests.support.receiver import Reply
 

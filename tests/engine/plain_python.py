@@ -8,7 +8,7 @@ import uuid
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-from headrace.errors import Fail, StepFailed
+from headrace.core.errors import Fail, StepFailed
 
 
 def run_plainly(source, name, answer, seed):

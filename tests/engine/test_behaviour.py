@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from headrace.engine.instance import derived_id
-from headrace.engine.parameters import BadArguments
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.core.ids import derived_id
+from headrace.engine.authoring.parameters import BadArguments
 from headrace.runs import control
 from tests.support.processes import wait_until
 

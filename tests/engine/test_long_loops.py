@@ -4,9 +4,8 @@ import sys
 
 import pytest
 
-from headrace.engine.loading import forget_project
-from headrace.runs import records
-from headrace.state import local_database
+from headrace.engine.authoring.loading import forget_project
+from headrace.state import local_database, records
 from tests.support.hosts import open_host, write_pipelines
 from tests.support.processes import wait_until
 

@@ -14,9 +14,9 @@ from itertools import batched
 
 import pytest
 
-from headrace.engine import execution
-from headrace.runs import control, records
-from headrace.state import LAST, state
+from headrace.engine.functions import execution
+from headrace.runs import control
+from headrace.state import LAST, records, state
 from tests.engine.loop_generator import generate
 from tests.engine.loop_parts import STEPS
 from tests.engine.plain_python import run_plainly

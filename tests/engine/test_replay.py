@@ -2,7 +2,7 @@
 
 import pytest
 
-from headrace.engine.loading import forget_project
+from headrace.engine.authoring.loading import forget_project
 from tests.support.hosts import open_host, write_pipelines
 from tests.support.processes import wait_until
 

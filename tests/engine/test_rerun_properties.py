@@ -13,7 +13,7 @@ from itertools import batched
 import pytest
 
 from headrace import Fail
-from headrace.engine import execution
+from headrace.engine.functions import execution
 from headrace.runs import control
 from tests.engine.properties import seeds, use_shards_of_two
 from tests.engine.rerun_data import Data, comparable

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from headrace import Fail, pipeline_named
-from headrace.engine.loading import forget_project
+from headrace.engine.authoring.loading import forget_project
 from headrace.engine.reruns.questions import NeedsChoice
 from headrace.runs import control, purge
 from tests.support.hosts import open_host, write_pipelines

@@ -8,8 +8,7 @@ import pytest
 
 import activities
 import headrace
-from headrace import tags
-from headrace.engine import codec
+from headrace.core import codec, tags
 from tests.chaos.stored.write import HERE
 
 

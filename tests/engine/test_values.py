@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace import Row, Rows
-from headrace.engine import codec
-from headrace.engine.context import Step, running_as
-from headrace.engine.values import Values
+from headrace.core import codec
+from headrace.core.current_step import Step
+from headrace.engine.functions.services import running_as
+from headrace.engine.values.packing import Values
 
 KEYS = st.sampled_from(["$", "v", "__class__"]) | st.text(max_size=3) | st.integers() | st.dates()
 SCALARS = st.one_of(

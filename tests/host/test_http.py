@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.local.serving import serving
 from headrace.local.web import WebApp
-from headrace.runs import records
-from headrace.state import state
+from headrace.state import records, state
 from tests.support.hosts import open_host, write_pipelines
 
 SOURCE = """

@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from headrace.runs import control, records
-from headrace.state import state
+from headrace.runs import control
+from headrace.state import records, state
 from tests.support.hosts import HEADRACE, child_environment, open_host, write_pipelines
 from tests.support.processes import kill_tree, spawn, wait_until
 

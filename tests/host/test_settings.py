@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.local.project import project_settings, read_settings
 
 CLEAN = '{"IsEncrypted": false, "Values": {"storage": "file:données", "limit": 5}}'

@@ -7,14 +7,16 @@ import pytest
 from azure.durable_functions import SyncDurableFunctionsClient
 from durabletask.client import OrchestrationStatus
 
-from headrace import clock, pipeline_named
-from headrace.runs import control, launch
+from headrace import pipeline_named
+from headrace.core import clock
+from headrace.engine.runtime import launch
+from headrace.runs import control
 from tests.support.hosts import open_host, write_pipelines
 from tests.support.processes import wait_until
 
 SOURCE = """
     from headrace import pipeline, sleep
-    from headrace.engine.instance import current_instance
+    from headrace.engine.runtime.instance import current_instance
 
     @pipeline
     async def waits(run, seconds: float = 60):

@@ -12,8 +12,9 @@ from decimal import Decimal
 import pytest
 
 from activities import copy, lookup
-from headrace import Fail, Run, Transient, clock, pipeline, sleep
-from headrace.engine.run import Trigger
+from headrace import Fail, Run, Transient, pipeline, sleep
+from headrace.core import clock
+from headrace.engine.authoring.run import Trigger
 from headrace.http import request
 from headrace.testing import Failure, Kit
 

@@ -1,7 +1,7 @@
 import pytest
 
-from headrace.runs import listing, records
-from headrace.state import state
+from headrace.runs import listing
+from headrace.state import records, state
 from tests.support.processes import wait_until
 
 

@@ -2,13 +2,13 @@ from datetime import timedelta
 
 import pytest
 
-from headrace import clock
-from headrace.engine.values import blob_prefix
-from headrace.errors import Fail
-from headrace.runs import control, purge, records
+from headrace.core import clock
+from headrace.core.errors import Fail
+from headrace.engine.values.packing import blob_prefix
+from headrace.runs import control, purge
 from headrace.runs.listing import list_runs
 from headrace.runs.purge import Purged, purge_runs
-from headrace.state import Entry, local_database, state
+from headrace.state import Entry, local_database, records, state
 from tests.support.processes import wait_until
 
 NOW = timedelta(0)

@@ -18,8 +18,8 @@ from durabletask.worker import TaskHubGrpcWorker
 def main(name):
     sys.path.insert(0, str(Path.cwd()))
     from function_app import app
-    from headrace.engine import catalog
-    from headrace.engine.sdk import CONVERTER, service
+    from headrace.engine.authoring import catalog
+    from headrace.engine.runtime.sdk import CONVERTER, service
     from headrace.runs import control, views
 
     server = grpc.server(ThreadPoolExecutor(8))

@@ -71,7 +71,7 @@ def test_the_package_has_the_project_and_nothing_local(cli, project):
     assert not [
         name for name, content in files.items() if SECRET.encode() in content or name.endswith(".pyc")
     ]
-    assert "headrace/monitor/static/index.html" in files
+    assert "headrace/api/monitor/static/index.html" in files
     for named in ("local.settings.json", ".headrace", "..", "absent"):
         assert named in cli.error("package", "--include", named)
 

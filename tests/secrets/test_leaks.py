@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from headrace import redaction
-from headrace.engine import values
+from headrace.core import redaction
+from headrace.engine.values import packing
 from tests.chaos.stored.write import all_runs, whole_record
 from tests.chaos.world import stored_bytes
 from tests.secrets.project.pipelines.quoting import QUOTINGS
@@ -120,7 +120,7 @@ def test_every_row_of_a_secret_lookup_is_followed(host, leaks, count):
 
 
 def test_a_pipeline_that_reads_more_secret_rows_than_can_be_followed_is_refused(host, leaks, monkeypatch):
-    monkeypatch.setattr(values, "_MOST_IN_A_PIPELINE", 500)
+    monkeypatch.setattr(packing, "_MOST_IN_A_PIPELINE", 500)
     assert host.run("read_all", {"count": 1000})["error"]["code"] == "TooManySecrets"
     assert leaks("PWzq1", "PWzq2") == []
 

@@ -11,10 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from headrace import Rows, Setting
-from headrace.engine.values import Values, used_by_step
-from headrace.escapes import BareText, bare
-from headrace.redaction import mask
-from headrace.secret_set import SecretSet
+from headrace.core.escapes import BareText, bare
+from headrace.core.redaction import mask
+from headrace.core.secret_set import SecretSet
+from headrace.engine.values.packing import Values, used_by_step
 from tests.secrets.project.pipelines.quoting import QUOTINGS, quoted
 
 AWKWARD = st.lists(st.sampled_from([*"\\'\"\n\t %+&;#<nxuU025c\0\x85é😀", "amp;", "%25", "\\x", "\\u00"]))

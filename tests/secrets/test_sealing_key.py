@@ -7,9 +7,9 @@ import uuid
 import pytest
 
 from headrace import Fail, Transient
-from headrace.engine import sealing_keys
-from headrace.engine.sealing import seal, unseal
-from headrace.identity import use_credential
+from headrace.engine.values import sealing_keys
+from headrace.engine.values.sealing import seal, unseal
+from headrace.http.identity import use_credential
 from headrace.state import state
 from headrace.testing import Kit
 from tests.support.hosts import open_host, write_pipelines
@@ -60,7 +60,7 @@ def test_a_copy_of_the_project_opens_only_with_the_users_key(project, home, tmp_
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes.")
 def test_processes_that_race_agree_on_one_private_key(home):
-    script = "from headrace.engine.sealing import seal; input(); print(seal('text', 'group'))"
+    script = "from headrace.engine.values.sealing import seal; input(); print(seal('text', 'group'))"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     racing = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(4)]
     for process in racing:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from headrace.engine.context import running_as
+from headrace.engine.functions.services import running_as
 from tests.support.databases import new_step, use_database
 
 

@@ -8,9 +8,9 @@ import psycopg
 import pytest
 from azure.core.credentials import AccessToken
 
+from headrace.core.errors import Fail, Transient
 from headrace.datasets import Sql
-from headrace.errors import Fail, Transient
-from headrace.identity import use_credential
+from headrace.http.identity import use_credential
 from tests.support.databases import load, new_step, records, run, select
 from tests.support.processes import free_port
 

@@ -6,7 +6,7 @@ import pytest
 
 from activities import copy, get_metadata, lookup
 from headrace import Fail, Sql, Table
-from headrace.engine.effects import Effect, noting_effects
+from headrace.core.effects import Effect, noting_effects
 from headrace.stores.sql.effects import SqlEffects
 from tests.support.databases import run, select
 

@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from headrace import stores
+from headrace.core.errors import Fail, Transient
 from headrace.datasets import Files, Sql
-from headrace.engine.context import running_as
-from headrace.errors import Fail, Transient
+from headrace.engine.functions.services import running_as
 from headrace.stores.sql import connect
 from headrace.stores.sql.database import Database
 from tests.support.databases import arrow, load, new_step, records, run, select

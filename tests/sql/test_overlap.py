@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from headrace import Sql, Table
-from headrace.engine import leases
-from headrace.engine.leases import leasing
+from headrace.state import leases
+from headrace.state.leases import leasing
 from headrace.stores.sql import writer
 from headrace.stores.sql.connect import open_database
 from headrace.stores.table import writer as table_writer

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from headrace import stores
+from headrace.core.errors import Fail
 from headrace.datasets import Sql
-from headrace.errors import Fail
 from tests.support.databases import arrow, records, run, select
 
 COUNT = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 130000)"

@@ -16,9 +16,9 @@ from mssql_python.exceptions import raise_exception
 from sqlalchemy.dialects import mssql
 from sqlalchemy.dialects.mssql.mssqlpython import MSDialect_mssqlpython
 
+from headrace.core.errors import Fail, Transient
 from headrace.datasets import Sql
-from headrace.errors import Fail, Transient
-from headrace.identity import use_credential
+from headrace.http.identity import use_credential
 from headrace.stores.sql.sqlserver_login import Login
 from tests.support.databases import arrow, load, new_step, run
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from headrace import clock
-from headrace.errors import Fail, Transient
+from headrace.core import clock
+from headrace.core.errors import Fail, Transient
 from tests.support.databases import new_step, run, select
 
 

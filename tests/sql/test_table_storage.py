@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from headrace import stores
+from headrace.core.errors import Fail
 from headrace.datasets import Table
-from headrace.errors import Fail
 from tests.support.databases import arrow, load, new_step, records
 
 

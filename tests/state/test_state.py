@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.runs import control
 from headrace.state import Entry, state
 from tests.support.hosts import open_host, write_pipelines

@@ -13,7 +13,7 @@ import pytest
 
 from headrace.local.dispatcher import Dispatcher
 from headrace.runs import purge
-from headrace.runs.stopping import still_running
+from headrace.state.stopping import still_running
 from headrace.stores.sql.connect import open_database
 from headrace.stores.sql.sessions import Session
 from tests.adf.documents import resource, step, write

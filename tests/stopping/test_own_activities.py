@@ -6,10 +6,11 @@ from datetime import timedelta
 import pytest
 
 from headrace.api.adf.activity_runs import _tries
-from headrace.engine import deliveries
-from headrace.runs import control, executing, purge
-from headrace.runs.stopping import still_running
+from headrace.engine.functions import deliveries
+from headrace.runs import control, purge
+from headrace.state import executing
 from headrace.state.sqlite import SqliteState
+from headrace.state.stopping import still_running
 from headrace.triggers.functions import tick
 from tests.stopping.helpers import cancel, statuses, until_shown
 from tests.support.hosts import HEADRACE, WAYS, child_environment, open_host

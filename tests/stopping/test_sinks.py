@@ -9,9 +9,9 @@ import pytest
 
 from activities import copy, delete, lookup, notify, web
 from headrace import Fail, Files, Http, Sql, Table
-from headrace.engine.context import running_as
-from headrace.engine.stop import Stop
-from headrace.stores.files import open_store
+from headrace.core.stop import Stop
+from headrace.engine.functions.services import running_as
+from headrace.stores.files.base import open_store
 from headrace.transfer.moves import delete_copied
 from tests.support.azurite import ACCOUNT, KEY
 from tests.support.databases import load, new_step, records, run, select, use_database

@@ -9,12 +9,13 @@ import sqlalchemy as sa
 
 from activities.sql import sql
 from headrace import stores
+from headrace.core.current_step import Step
 from headrace.datasets import Sql
-from headrace.engine.context import Step, running_as
+from headrace.engine.functions.services import running_as
+from headrace.rows.stream import RowStream
 from headrace.stores.base import Load
 from headrace.stores.sql.connect import open_database
 from headrace.transfer.bad_rows import BadRows
-from headrace.transfer.stream import RowStream
 
 SQL_SERVER = "HEADRACE_TEST_SQLSERVER"
 

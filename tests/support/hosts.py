@@ -15,8 +15,8 @@ from durabletask.client import TaskHubGrpcClient
 from durabletask.testing import InMemoryOrchestrationBackend
 from durabletask.worker import ConcurrencyOptions, TaskHubGrpcWorker
 
-from headrace.engine.sdk import CONVERTER, service
-from headrace.engine.sealing_keys import FILE_SETTING
+from headrace.engine.runtime.sdk import CONVERTER, service
+from headrace.engine.values.sealing_keys import FILE_SETTING
 from headrace.local import LocalHost
 from headrace.local.app import App
 from headrace.local.project import project_settings

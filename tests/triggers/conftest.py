@@ -3,8 +3,8 @@ from uuid import uuid4
 
 import pytest
 
-from headrace import clock
-from headrace.engine.loading import forget_project
+from headrace.core import clock
+from headrace.engine.authoring.loading import forget_project
 from headrace.triggers.functions import tick
 from tests.support.hosts import open_host, write_pipelines
 

@@ -1,9 +1,7 @@
 from datetime import datetime
 
-from headrace import clock
-from headrace.engine import codec
-from headrace.runs import records
-from headrace.state import state
+from headrace.core import clock, codec
+from headrace.state import records, state
 from headrace.triggers.functions import tick
 from tests.support.processes import wait_until
 

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from headrace import clock
+from headrace.core import clock
+from headrace.engine.runtime import launch
 from headrace.local import watching
 from headrace.local.serving import serving
-from headrace.runs import control, launch
+from headrace.runs import control
 from headrace.state import state
 from headrace.triggers import arrivals, registry
 from headrace.triggers.arrivals import SWEEP_SECONDS

@@ -3,8 +3,8 @@
 import pytest
 
 from headrace import Sql, Trigger
-from headrace.engine import catalog
-from headrace.engine.run import ArrivedFile
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.run import ArrivedFile
 from headrace.runs import control
 from headrace.triggers import registry
 from tests.data.places import Blobs, Disk, lookup

@@ -5,8 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from headrace.runs import records
-from headrace.state import local_database, state
+from headrace.state import local_database, records, state
 from tests.support.hosts import HEADRACE, child_environment, write_pipelines
 from tests.support.processes import free_port, kill_tree, spawn, wait_until
 from tests.triggers.helpers import most_at_once, runs, triggers_of

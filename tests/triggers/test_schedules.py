@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from headrace.engine.loading import forget_project
+from headrace.engine.authoring.loading import forget_project
 from headrace.local.serving import serving
 from headrace.triggers.functions import tick
 from headrace.triggers.overview import describe_triggers

@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from activities.wait_for_file import Wanted, look_for_file
-from headrace import Files, clock
+from headrace import Files
+from headrace.core import clock
 from tests.support.hosts import open_host, write_pipelines
 from tests.support.processes import wait_until
 

@@ -3,11 +3,11 @@ import logging
 import pytest
 import requests
 
-from headrace import clock
+from headrace.core import clock
 from headrace.local.serving import serving
 from headrace.runs import control
-from headrace.runs.records import partition_of
 from headrace.state import state
+from headrace.state.records import partition_of
 from headrace.triggers import callbacks
 from tests.support.hosts import WAYS, open_host, write_pipelines
 from tests.support.processes import wait_until
@@ -16,7 +16,7 @@ from tests.support.receiver import Reply
 PIPELINES = """
     from activities import webhook
     from headrace import Fail, Run, activity, for_each, pipeline
-    from headrace.settings import flag
+    from headrace.core.settings import flag
 
     @pipeline
     async def ask(run: Run, url: str, timeout: float = 600, report: bool = True):

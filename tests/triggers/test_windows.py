@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from headrace.engine.loading import forget_project
+from headrace.engine.authoring.loading import forget_project
 from headrace.triggers.overview import describe_triggers
 from headrace.triggers.windows import AttachedWindow
 from tests.support.hosts import open_host, write_pipelines

@@ -6,8 +6,9 @@ import pytest
 import trustme
 from azure.core.credentials import AccessToken
 
-from headrace.engine.context import Step, running_as
-from headrace.identity import use_credential
+from headrace.core.current_step import Step
+from headrace.engine.functions.services import running_as
+from headrace.http.identity import use_credential
 from tests.support.receiver import Receiver
 
 

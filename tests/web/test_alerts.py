@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from headrace import clock
+from headrace.core import clock
 from headrace.runs import control
 from tests.support.hosts import WAYS, open_host, write_pipelines
 from tests.support.processes import wait_until

@@ -15,14 +15,14 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from headrace.engine.rows import Rows
-from headrace.errors import Fail, Transient
+from headrace.core.errors import Fail, Transient
+from headrace.engine.values.rows import Rows
+from headrace.http.app_settings import Setting
 from headrace.http.auth import Basic, Bearer, ManagedIdentity, ServicePrincipal
 from headrace.http.client import send
 from headrace.http.failures import retry_after
 from headrace.http.prepare import prepare
 from headrace.http.request import Request
-from headrace.settings import Setting
 from tests.support.receiver import Reply
 
 

@@ -12,11 +12,11 @@ import pyarrow.parquet
 import pytest
 
 from headrace import Csv, Fail, Http, Json, Setting, Transient
-from headrace.engine.context import running_as
-from headrace.http import pager
+from headrace.engine.functions.services import running_as
 from headrace.http.auth import Bearer
 from headrace.http.paging import Cursor, NextLink, Offset, PageNumber
 from headrace.stores import reader
+from headrace.stores.http import pager
 from tests.support.receiver import Reply
 
 pytestmark = pytest.mark.usefixtures("step")
@@ -246,7 +246,7 @@ def test_a_change_feed_ends_when_its_token_stands_still(receiver):
 
 def test_a_throttled_page_is_asked_for_again_without_starting_over(receiver, monkeypatch):
     pauses = []
-    monkeypatch.setattr("headrace.engine.stop.Stop.sleep", lambda _, seconds: pauses.append(seconds))
+    monkeypatch.setattr("headrace.core.stop.Stop.sleep", lambda _, seconds: pauses.append(seconds))
     faults = {2: Reply(429, b"", {"Retry-After": "30"}), 3: Reply(503)}
     receiver.answer = lambda sent: faults.get(len(receiver.requests)) or by_link_header(sent)
     assert rows(Http(receiver.url, pages=NextLink(interval=0.5))) == ROWS

@@ -6,11 +6,11 @@ import pytest
 from azure.core.exceptions import ClientAuthenticationError, ServiceRequestError
 from azure.identity import ClientSecretCredential, DefaultAzureCredential, ManagedIdentityCredential
 
-from headrace import identity, key_vault
-from headrace.errors import Fail, Transient
-from headrace.key_vault import KeyVaultSecret, read_secret
-from headrace.redaction import redact
-from headrace.settings import setting
+from headrace.core.errors import Fail, Transient
+from headrace.core.redaction import redact
+from headrace.http import identity, key_vault
+from headrace.http.app_settings import setting
+from headrace.http.key_vault import KeyVaultSecret, read_secret
 from tests.support.receiver import Reply
 
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from activities.notify import notify as notify_activity
-from headrace.engine.context import running_as
-from headrace.errors import Fail, Transient
+from headrace.core.errors import Fail, Transient
+from headrace.engine.functions.services import running_as
 from notifications import connections
 from notifications.channels import slack, teams
 from notifications.message import Sent

@@ -11,8 +11,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from activities.notify import notify as notify_activity
-from headrace.engine.context import Step
-from headrace.errors import Fail, Transient
+from headrace.core.current_step import Step
+from headrace.core.errors import Fail, Transient
 from notifications.channels import smtp
 from notifications.channels.mail import compose
 from notifications.connections import Connection

@@ -1,6 +1,6 @@
 """What goes wrong with an expression."""
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 
 _SHOWN_EITHER_SIDE = 100
 

@@ -19,9 +19,9 @@ from headrace.adf.expressions.values import (
     kind,
     to_text,
 )
-from headrace.errors import did_you_mean
-from headrace.redaction import SHORTEST_SECRET
-from headrace.secret_set import SecretSet
+from headrace.core.errors import did_you_mean
+from headrace.core.redaction import SHORTEST_SECRET
+from headrace.core.secret_set import SecretSet
 
 # Roughly what an array's element costs in memory, beside a string's character.
 _ELEMENT_SIZE = 32

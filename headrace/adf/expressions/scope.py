@@ -8,8 +8,8 @@ from uuid import UUID, uuid4
 
 from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.values import MISSING, Object, find, kind
-from headrace.errors import did_you_mean
-from headrace.secret_set import SecretSet
+from headrace.core.errors import did_you_mean
+from headrace.core.secret_set import SecretSet
 
 type Reader = Callable[..., Any]
 

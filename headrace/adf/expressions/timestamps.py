@@ -7,7 +7,7 @@ from functools import cache
 from zoneinfo import ZoneInfo
 
 from headrace.adf.expressions.errors import Invalid
-from headrace.errors import did_you_mean
+from headrace.core.errors import did_you_mean
 
 MONTHS = (
     *("January", "February", "March", "April", "May", "June"),

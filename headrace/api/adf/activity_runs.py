@@ -13,13 +13,13 @@ from headrace.api.adf.calls import Call
 from headrace.api.adf.queries import Field, Query, answer, bad_token
 from headrace.api.adf.runs import pipeline_name
 from headrace.api.routing import json_object
-from headrace.engine.instance import derived_id
-from headrace.engine.steps import TIMED_OUT
-from headrace.engine.values import Values
-from headrace.runs import control, records, views
-from headrace.runs.records import Error, RunRecord, StepRecord
-from headrace.runs.stopping import Aftermath
-from headrace.state import LAST
+from headrace.core.ids import derived_id
+from headrace.engine.runtime.steps import TIMED_OUT
+from headrace.engine.values.packing import Values
+from headrace.runs import control, views
+from headrace.state import LAST, records
+from headrace.state.records import Error, RunRecord, StepRecord
+from headrace.state.stopping import Aftermath
 
 IN_A_PAGE = 1000
 LARGEST_VALUE = 4 * 2**20

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import azure.functions as func
 
 from headrace.adf.options import Options
-from headrace.engine.client import Client
+from headrace.engine.runtime.client import Client
 
 PROVIDER = "Microsoft.DataFactory"
 

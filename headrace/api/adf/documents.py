@@ -6,16 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace import settings
 from headrace.adf.definitions import Document, Kind
 from headrace.adf.library import library
 from headrace.adf.masking import masked
 from headrace.adf.saved import Definitions, Key, Saved
 from headrace.api.adf.calls import PROVIDER, Call
-from headrace.engine import codec
-from headrace.engine.instance import digest
-from headrace.engine.parameters import NO_DEFAULT, Parameter
-from headrace.engine.pipeline import Pipeline
+from headrace.core import codec, settings
+from headrace.core.ids import digest
+from headrace.engine.authoring.parameters import NO_DEFAULT, Parameter
+from headrace.engine.authoring.pipeline import Pipeline
 
 _ADF_TYPES = {"integer": "Int", "number": "Float", "boolean": "Bool", "array": "Array", "object": "Object"}
 

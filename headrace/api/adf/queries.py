@@ -10,7 +10,7 @@ import azure.functions as func
 from headrace.adf.expressions.values import to_text
 from headrace.adf.options import Options
 from headrace.api.routing import json_response
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 
 type Field[T] = Callable[[T], str | float | None]
 """Reads what a filter or an order names from a record. A time is in seconds."""

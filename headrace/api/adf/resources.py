@@ -7,7 +7,6 @@ from typing import Any
 
 import azure.functions as func
 
-from headrace import settings
 from headrace.adf.definitions import at
 from headrace.adf.library import library, name_in_app
 from headrace.adf.loading import DEEPEST_JSON, is_deeper
@@ -18,8 +17,9 @@ from headrace.api.adf.calls import Call
 from headrace.api.adf.documents import Resource, find, keys_in
 from headrace.api.adf.lost_types import restore_types
 from headrace.api.routing import json_object, json_response
-from headrace.engine import catalog
-from headrace.errors import Fail, did_you_mean
+from headrace.core import settings
+from headrace.core.errors import Fail, did_you_mean
+from headrace.engine.authoring import catalog
 
 IN_A_PAGE = 50
 LARGEST_DEFINITION = 4 * 2**20

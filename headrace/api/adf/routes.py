@@ -11,9 +11,9 @@ import azure.functions as func
 from headrace.api.adf import activity_runs, resources, runs
 from headrace.api.adf.calls import PROVIDER, Call
 from headrace.api.routing import Route, error_response, json_response
-from headrace.engine.client import Client
-from headrace.errors import Fail
-from headrace.redaction import redact
+from headrace.core.errors import Fail
+from headrace.core.redaction import redact
+from headrace.engine.runtime.client import Client
 
 type Operation = Callable[[Call], func.HttpResponse]
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import azure.functions as func
 
-from headrace import clock
 from headrace.adf.expressions.values import to_text
 from headrace.adf.library import library
 from headrace.adf.saved import Key
@@ -18,12 +17,13 @@ from headrace.api.adf.calls import Call
 from headrace.api.adf.queries import Field, Query, answer, bad_token
 from headrace.api.adf.resources import existing
 from headrace.api.routing import json_object, json_response
-from headrace.engine import catalog
+from headrace.core import clock
+from headrace.core.errors import Fail
+from headrace.engine.authoring import catalog
 from headrace.engine.reruns.questions import NeedsChoice
-from headrace.errors import Fail
-from headrace.runs import control, listing, records, views
-from headrace.runs.records import RunRecord, RunSummary
-from headrace.state import state
+from headrace.runs import control, listing, views
+from headrace.state import records, state
+from headrace.state.records import RunRecord, RunSummary
 
 IN_A_PAGE = 100
 LONGEST_RUN = 45 * 86_400

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headrace.cli.api.base import Api
 from headrace.cli.api.local import executing, reading
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.runs import control
 
 __all__ = ["Api", "find_run", "open_api"]

@@ -17,16 +17,15 @@ from headrace.api.routes import ROUTES
 from headrace.cli import common
 from headrace.cli.api.base import Api
 from headrace.cli.text import View
-from headrace.engine.client import Client
-from headrace.engine.sdk import client_on, pb
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.engine.runtime.client import Client
+from headrace.engine.runtime.sdk import client_on, pb
 from headrace.local import LocalHost
 from headrace.local.hub import Hub
 from headrace.local.project import project_settings
 from headrace.local.service import DirectChannel, Service
-from headrace.runs import records
-from headrace.runs.records import RunSummary
-from headrace.state import local_database, state
+from headrace.state import local_database, records, state
+from headrace.state.records import RunSummary
 
 _HANDLERS = {f"{route.method} {route.template}": route.handler for route in ROUTES}
 

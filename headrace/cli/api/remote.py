@@ -12,9 +12,9 @@ from requests.adapters import HTTPAdapter, Retry
 
 from headrace.cli.api.base import Api
 from headrace.cli.text import View
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.core.redaction import keep_secret
 from headrace.http.request import is_loopback
-from headrace.redaction import keep_secret
 
 KEY, ADMIN_KEY = "HEADRACE_KEY", "HEADRACE_ADMIN_KEY"
 

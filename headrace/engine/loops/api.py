@@ -5,21 +5,21 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from headrace.engine import codec
-from headrace.engine.flow import combined, ending, summarise
-from headrace.engine.instance import Instance
+from headrace.core import codec
+from headrace.core.errors import Fail
+from headrace.core.options import Duration, in_seconds
+from headrace.engine.authoring.flow import combined, ending, summarise
 from headrace.engine.loops import sizes
 from headrace.engine.loops.bodies import Body, SelfContained
 from headrace.engine.loops.job import Job
 from headrace.engine.loops.runner import Runner
 from headrace.engine.loops.sizes import MOST_ITEMS
-from headrace.engine.messages import Loop
-from headrace.engine.options import Duration, in_seconds
-from headrace.engine.rows import Rows
-from headrace.engine.scheduler import Future
-from headrace.engine.steps import OpenStep, Pending, failure_of, timer, tracked, within
-from headrace.errors import Fail
-from headrace.runs.records import Items
+from headrace.engine.runtime.instance import Instance
+from headrace.engine.runtime.messages import Loop
+from headrace.engine.runtime.scheduler import Future
+from headrace.engine.runtime.steps import OpenStep, Pending, failure_of, timer, tracked, within
+from headrace.engine.values.rows import Rows
+from headrace.state.records import Items
 
 _FAILURES_IN_RECORD = 20
 _MOST_ROWS_LISTED = 1000

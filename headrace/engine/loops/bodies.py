@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from headrace.engine.loops import capture
 from headrace.engine.loops.capture import StaysInPlace
-from headrace.engine.scheduler import Beside
-from headrace.engine.values import Values
+from headrace.engine.runtime.scheduler import Beside
+from headrace.engine.values.packing import Values
 
 type Body = Callable[[Any], Awaitable[Any]]
 

@@ -7,16 +7,16 @@ from types import CellType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from headrace.engine import codec
-from headrace.engine.instance import digest
+from headrace.core import codec
+from headrace.core.ids import digest
 from headrace.engine.loops import pickling
 from headrace.engine.loops.kinds import SCALARS, is_atom, is_mutable
 from headrace.engine.loops.pickling import ItemWriter, Reader, Variables, Writer, content_of
 from headrace.engine.loops.reach import Reach
 from headrace.engine.loops.snapshot import Snapshot
-from headrace.engine.rows import Rows
-from headrace.engine.scheduler import Beside
-from headrace.engine.values import Values
+from headrace.engine.runtime.scheduler import Beside
+from headrace.engine.values.packing import Values
+from headrace.engine.values.rows import Rows
 
 _FUNCTION = "an argument of the loop's function"
 _ITEMS = "the loop's items"

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 import msgspec
 
-from headrace.engine import codec, outages, sdk
-from headrace.engine.instance import CANCEL_EVENT, Instance, OrchestrationFailed
+from headrace.core import codec, outages
 from headrace.engine.loops import outcome, sizes
 from headrace.engine.loops.outcome import Outcome
-from headrace.engine.messages import Call, Reply, Shard
-from headrace.engine.recall import ShardLog, reply_key
-from headrace.engine.steps import TIMED_OUT, shortened
-from headrace.runs.records import Error
+from headrace.engine.runtime import sdk
+from headrace.engine.runtime.instance import CANCEL_EVENT, Instance, OrchestrationFailed
+from headrace.engine.runtime.messages import Call, Reply, Shard
+from headrace.engine.runtime.recall import ShardLog, reply_key
+from headrace.engine.runtime.steps import TIMED_OUT, shortened
+from headrace.state.records import Error
 
 
 @dataclass

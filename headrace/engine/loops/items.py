@@ -3,16 +3,17 @@
 import inspect
 from typing import Any
 
-from headrace.engine import codec
-from headrace.engine.flow import sleep
-from headrace.engine.instance import Scope, digest
+from headrace.core import codec
+from headrace.core.errors import StepFailed
+from headrace.core.ids import digest
+from headrace.engine.authoring.flow import sleep
 from headrace.engine.loops import sizes
 from headrace.engine.loops.job import Job
 from headrace.engine.loops.outcome import item_position
-from headrace.engine.recall import Playback
-from headrace.engine.steps import error_of, place_in, timer
-from headrace.errors import StepFailed
-from headrace.runs.records import OWN_FAILURE, Error, StepRecord
+from headrace.engine.runtime.instance import Scope
+from headrace.engine.runtime.recall import Playback
+from headrace.engine.runtime.steps import error_of, place_in, timer
+from headrace.state.records import OWN_FAILURE, Error, StepRecord
 
 
 def item_key(item: Any) -> str | None:

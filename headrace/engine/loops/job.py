@@ -4,13 +4,13 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from headrace.engine.instance import MOST_ACTIONS, Fatal, Instance
 from headrace.engine.loops import bodies, sizes
 from headrace.engine.loops.bodies import Body, Packer, Unpacked
 from headrace.engine.loops.capture import StaysInPlace
-from headrace.engine.messages import Loop
-from headrace.engine.recall import Plan
-from headrace.engine.scheduler import Beside, Future
+from headrace.engine.runtime.instance import MOST_ACTIONS, Fatal, Instance
+from headrace.engine.runtime.messages import Loop
+from headrace.engine.runtime.recall import Plan
+from headrace.engine.runtime.scheduler import Beside, Future
 
 _MOST_REFUSALS = 3
 _WAY_OUT = (

@@ -15,10 +15,10 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, NoneType
 from uuid import UUID
 
-from headrace.engine.activity import Activity
-from headrace.engine.pipeline import Pipeline
-from headrace.engine.rows import Row, Rows
-from headrace.tags import OWN_PACKAGES
+from headrace.core.tags import OWN_PACKAGES
+from headrace.engine.authoring.activity import Activity
+from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.values.rows import Row, Rows
 
 SCALARS = (
     *(str, bytes, int, float, complex, NoneType, range, Decimal, Fraction, UUID, PurePath, re.Pattern),

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from headrace.engine.instance import Instance
-from headrace.engine.messages import Loop
-from headrace.engine.outages import shielded
-from headrace.engine.recall import Playback, ShardLog
-from headrace.engine.values import Values
-from headrace.runs import records
-from headrace.runs.records import Error, Record, StepRecord
+from headrace.core.outages import shielded
+from headrace.core.stored import Record, encode
+from headrace.engine.runtime.instance import Instance
+from headrace.engine.runtime.messages import Loop
+from headrace.engine.runtime.recall import Playback, ShardLog
+from headrace.engine.values.packing import Values
+from headrace.state import records
+from headrace.state.records import Error, StepRecord
 
 
 class Outcome(Record):
@@ -41,7 +42,7 @@ class FinishedItems(NamedTuple):
 
 def stored_outcome(values: Values, outcome: Outcome) -> str:
     outcome.secrets = values.export()
-    return values.pack_text(records.encode(outcome).decode(), sealed=bool(outcome.secrets))
+    return values.pack_text(encode(outcome).decode(), sealed=bool(outcome.secrets))
 
 
 def load_outcome(values: Values, stored: str) -> Outcome | FinishedItems:
@@ -58,7 +59,7 @@ def stored_log(values: Values, log: ShardLog) -> str:
     log.steps = [
         msgspec.structs.replace(step, input=None, attempts=[], after=(), items=None) for step in log.steps
     ]
-    return values.by_reference(records.encode(log).decode())
+    return values.by_reference(encode(log).decode())
 
 
 def playback_of(values: Values, log: ShardLog | str) -> Playback:

@@ -18,15 +18,16 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 from uuid import UUID
 
-from headrace.engine import catalog, codec
-from headrace.engine.activity import Activity
+from headrace.core import codec
+from headrace.core.options import Options
+from headrace.engine.authoring import catalog
+from headrace.engine.authoring.activity import Activity
+from headrace.engine.authoring.pipeline import CodePipeline, Pipeline
 from headrace.engine.loops.kinds import is_atom, is_frozen_dataclass, is_users, per_type
 from headrace.engine.loops.mutations import is_changing_method
 from headrace.engine.loops.reach import nested_codes, outermost_codes
-from headrace.engine.options import Options
-from headrace.engine.pipeline import CodePipeline, Pipeline
-from headrace.engine.rows import Row, Rows
-from headrace.engine.values import Values
+from headrace.engine.values.packing import Values
+from headrace.engine.values.rows import Row, Rows
 
 _CUSTOM_COPYING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__")
 

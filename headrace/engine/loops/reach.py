@@ -8,10 +8,10 @@ from functools import lru_cache, partial
 from types import BuiltinMethodType, CellType, CodeType, CoroutineType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from headrace.engine import codec
+from headrace.core import codec
+from headrace.core.errors import Fail
 from headrace.engine.loops.kinds import SCALARS, is_atom, is_users
 from headrace.engine.loops.mutations import is_changing_method, mutations_of
-from headrace.errors import Fail
 
 
 class _Names(NamedTuple):

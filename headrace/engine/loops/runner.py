@@ -21,18 +21,19 @@ from typing import Any
 import msgspec
 from durabletask import task
 
-from headrace.engine import sdk
-from headrace.engine.instance import Fatal, OrchestrationFailed, Scope, digest, replay_broken
+from headrace.core.ids import digest
 from headrace.engine.loops import bodies, outcome, sizes
 from headrace.engine.loops.items import item_failure, item_scope, run_item
 from headrace.engine.loops.job import Job
 from headrace.engine.loops.outcome import FinishedItems, Outcome
-from headrace.engine.messages import Reply, Shard, from_wire, to_wire
-from headrace.engine.recall import Playback, ShardLog
-from headrace.engine.scheduler import Aborted, Branch, Future
-from headrace.engine.steps import timer
-from headrace.runs import records
-from headrace.runs.records import Error
+from headrace.engine.runtime import sdk
+from headrace.engine.runtime.instance import Fatal, OrchestrationFailed, Scope, replay_broken
+from headrace.engine.runtime.messages import Reply, Shard, from_wire, to_wire
+from headrace.engine.runtime.recall import Playback, ShardLog
+from headrace.engine.runtime.scheduler import Aborted, Branch, Future
+from headrace.engine.runtime.steps import timer
+from headrace.state import records
+from headrace.state.records import Error
 
 LIMIT_EVENT = "limit"
 _REPORT_SECONDS = 1

@@ -4,18 +4,19 @@ from typing import Any
 
 from durabletask import task
 
-from headrace.engine import catalog, outages
-from headrace.engine.instance import Fatal, Instance, Orchestration, Scope
+from headrace.core import outages
+from headrace.engine.authoring import catalog
 from headrace.engine.loops import bodies, outcome
 from headrace.engine.loops.bodies import Unpacked
 from headrace.engine.loops.draining import drain
 from headrace.engine.loops.job import Job
 from headrace.engine.loops.outcome import Outcome
 from headrace.engine.loops.runner import LIMIT_EVENT, Runner
-from headrace.engine.messages import Reply, Shard, from_wire, to_wire
-from headrace.engine.recall import ShardLog
 from headrace.engine.reruns.plan import open_plan
-from headrace.engine.steps import error_of
+from headrace.engine.runtime.instance import Fatal, Instance, Orchestration, Scope
+from headrace.engine.runtime.messages import Reply, Shard, from_wire, to_wire
+from headrace.engine.runtime.recall import ShardLog
+from headrace.engine.runtime.steps import error_of
 
 
 def shard_orchestrator(context: task.OrchestrationContext, message: Any) -> Orchestration:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from headrace.engine.effects import FILES, Effect
+from headrace.core.effects import FILES, Effect
 from headrace.engine.reruns import failures, questions
 from headrace.engine.reruns.failures import Links, is_opened, loads_data
 from headrace.engine.reruns.touches import Touches, get_in_each_others_way

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from headrace.engine.reruns.tree import Block, Node
-from headrace.runs.records import OWN_FAILURE
+from headrace.state.records import OWN_FAILURE
 
 
 class Links:

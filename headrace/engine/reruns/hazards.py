@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from headrace.engine import codec
-from headrace.engine.effects import FILES, Effect, value_key
+from headrace.core import codec
+from headrace.core.effects import FILES, Effect, value_key
 from headrace.engine.reruns.decisions import Decisions, Verdict, changes_data, is_note, known_writes
 from headrace.engine.reruns.touches import Touches
 from headrace.engine.reruns.tree import Block, Node, load_tree
 from headrace.engine.reruns.writes import Write, writes_by_others
-from headrace.engine.values import Values
-from headrace.runs import records
-from headrace.runs.records import RunRecord
-from headrace.state import state
+from headrace.engine.values.packing import Values
+from headrace.state import records, state
+from headrace.state.records import RunRecord
 
 _LATER_RUNS_READ = 2
 _MOST_ARGUMENTS_COMPARED = 200

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from headrace.engine.effects import Effect
-from headrace.engine.recall import Earlier
+from headrace.core.effects import Effect
 from headrace.engine.reruns import plan, questions
 from headrace.engine.reruns.decisions import Decisions, Verdict, has_written, is_note
 from headrace.engine.reruns.failures import Links
@@ -14,7 +13,8 @@ from headrace.engine.reruns.plan import Expected, Page, ScopeEntry
 from headrace.engine.reruns.rehearsal import Rehearsal
 from headrace.engine.reruns.touches import pack_effects
 from headrace.engine.reruns.tree import Block, Node
-from headrace.engine.values import Values
+from headrace.engine.runtime.recall import Earlier
+from headrace.engine.values.packing import Values
 
 _MOST_STEPS_OF_A_LOOP_IN_ONE_PAGE = 1000
 

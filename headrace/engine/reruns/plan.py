@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from headrace.engine.instance import Fatal, digest
-from headrace.engine.messages import Guard
-from headrace.engine.outages import shielded
-from headrace.engine.recall import Earlier, Plan
+from headrace.core.errors import Fail
+from headrace.core.ids import digest
+from headrace.core.outages import shielded
+from headrace.core.stored import Record, encode
 from headrace.engine.reruns import questions
 from headrace.engine.reruns.questions import NEEDS_CHOICE, Choice, Question, Request
 from headrace.engine.reruns.touches import pack_effects, unpack_effects
-from headrace.engine.values import Values, blob_prefix
-from headrace.errors import Fail
-from headrace.runs.records import PlanRef, Record, RunSpec, StepRecord, encode
+from headrace.engine.runtime.instance import Fatal
+from headrace.engine.runtime.messages import Guard
+from headrace.engine.runtime.recall import Earlier, Plan
+from headrace.engine.values.packing import Values, blob_prefix
 from headrace.state import state
+from headrace.state.records import PlanRef, RunSpec, StepRecord
 
 ITEMS_IN_A_PAGE = 100
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from uuid import uuid4
 
-from headrace.engine.effects import Effect
-from headrace.engine.messages import Reply
+from headrace.core.effects import Effect
 from headrace.engine.reruns import hazards, writes
 from headrace.engine.reruns.decisions import Decisions, Verdict, Wishes
 from headrace.engine.reruns.hazards import CleanUp, Touched
@@ -24,8 +23,9 @@ from headrace.engine.reruns.questions import (
 from headrace.engine.reruns.rehearsal import Rehearsal
 from headrace.engine.reruns.touches import described
 from headrace.engine.reruns.tree import Block, Node, load_tree, store_tree
-from headrace.engine.values import Values
-from headrace.runs.records import Error, RunRecord, RunSpec
+from headrace.engine.runtime.messages import Reply
+from headrace.engine.values.packing import Values
+from headrace.state.records import Error, RunRecord, RunSpec
 
 _STEPS_IN_A_PREVIEW = 200
 _REPEAT_THEM = Choice("run them again, which adds their rows a second time if those are still there", REPEAT)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 
 NEEDS_CHOICE = "RerunNeedsChoice"
 

@@ -14,21 +14,21 @@ from typing import Any, cast
 
 from durabletask import task
 
-from headrace import clock
-from headrace.engine import execution
-from headrace.engine.activity import Activity
-from headrace.engine.body import run_body
-from headrace.engine.instance import Fatal, Instance, Scope
+from headrace.core import clock
+from headrace.core.options import Options
+from headrace.engine.authoring.activity import Activity
+from headrace.engine.functions import execution
 from headrace.engine.loops.items import item_key
-from headrace.engine.messages import Call, Reply
-from headrace.engine.options import Options
-from headrace.engine.recall import Earlier, Plan
 from headrace.engine.reruns.decisions import Decisions, Verdict, has_written
 from headrace.engine.reruns.plan import new_item_id
 from headrace.engine.reruns.tree import Block, Node
-from headrace.engine.scheduler import Future
-from headrace.engine.steps import OpenStep
-from headrace.runs.records import Error, PlanRef, RunSpec, StepRecord
+from headrace.engine.runtime.body import run_body
+from headrace.engine.runtime.instance import Fatal, Instance, Scope
+from headrace.engine.runtime.messages import Call, Reply
+from headrace.engine.runtime.recall import Earlier, Plan
+from headrace.engine.runtime.scheduler import Future
+from headrace.engine.runtime.steps import OpenStep
+from headrace.state.records import Error, PlanRef, RunSpec, StepRecord
 
 _MAY_ONLY_READ = ("lookup", "get_metadata", "getmetadata", "sql", "script")
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from types import CodeType, ModuleType
 from typing import Any
 
-from headrace.engine.activity import Activity
+from headrace.engine.authoring.activity import Activity
 from headrace.engine.loops.kinds import is_users
 from headrace.engine.loops.reach import Reach
 

@@ -2,13 +2,13 @@
 
 import msgspec
 
-from headrace.engine.activity import internal_activity
-from headrace.engine.messages import from_wire
+from headrace.core.errors import Fail, Transient
+from headrace.engine.authoring.activity import internal_activity
 from headrace.engine.reruns.planning import Planner
 from headrace.engine.reruns.questions import Request
-from headrace.errors import Fail, Transient
-from headrace.runs import records, stopping
-from headrace.runs.records import RunSpec
+from headrace.engine.runtime.messages import from_wire
+from headrace.state import records, stopping
+from headrace.state.records import RunSpec
 
 
 @internal_activity

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from headrace.engine.effects import Effect
-from headrace.engine.values import Values
+from headrace.core.effects import Effect
+from headrace.engine.values.packing import Values
 
 _decode = msgspec.json.Decoder(list[Effect]).decode
 

@@ -6,17 +6,16 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from headrace.engine import format1
-from headrace.engine.effects import Effect
-from headrace.engine.instance import digest
+from headrace.core.effects import Effect
+from headrace.core.ids import digest
 from headrace.engine.reruns.plan import blob_name
 from headrace.engine.reruns.touches import unpack_effects
-from headrace.engine.sealing import seal, unseal
-from headrace.engine.values import Values
-from headrace.runs import records
-from headrace.runs.records import RunRecord, StepRecord
-from headrace.runs.stopping import Aftermath
-from headrace.state import LAST, state
+from headrace.engine.runtime import format1
+from headrace.engine.values.packing import Values
+from headrace.engine.values.sealing import seal, unseal
+from headrace.state import LAST, records, state
+from headrace.state.records import RunRecord, StepRecord
+from headrace.state.stopping import Aftermath
 
 _TREE = "tree"
 _ITEM_DIGITS = 7

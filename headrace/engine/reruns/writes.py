@@ -5,17 +5,17 @@ from itertools import batched
 
 import msgspec
 
-from headrace import clock
-from headrace.engine.effects import Effect, Kind
-from headrace.engine.instance import digest
-from headrace.engine.messages import Call
-from headrace.engine.outages import shielded
+from headrace.core import clock
+from headrace.core.effects import Effect, Kind
+from headrace.core.errors import Fail
+from headrace.core.ids import digest
+from headrace.core.outages import shielded
+from headrace.core.stored import Record, encode
 from headrace.engine.reruns import questions
 from headrace.engine.reruns.questions import NEEDS_CHOICE, Choice, Question, Request
 from headrace.engine.reruns.touches import described, get_in_each_others_way, unpack_effects
-from headrace.engine.values import Values
-from headrace.errors import Fail
-from headrace.runs.records import Record, encode
+from headrace.engine.runtime.messages import Call
+from headrace.engine.values.packing import Values
 from headrace.state import LAST, Entry, state
 
 _PARTITION = "writes"

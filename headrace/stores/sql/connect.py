@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import sqlalchemy as sa
 
-from headrace import identity, settings
+from headrace.core import settings
+from headrace.core.current_step import current_stop
+from headrace.core.errors import Fail
+from headrace.core.redaction import keep_secret
 from headrace.datasets.connection import Connection
-from headrace.engine.context import current_stop
-from headrace.errors import Fail
-from headrace.redaction import keep_secret
+from headrace.http import app_settings, identity
 from headrace.stores.connections import require_reachable, resolve
 from headrace.stores.sql.database import Database
 from headrace.stores.sqlite_waiting import WaitingConnection
@@ -24,7 +25,9 @@ _PACKAGES = {"psycopg": "psycopg[binary]", "mssql_python": "mssql-python", "MySQ
 def open_database(connection: Connection) -> Database:
     resolved = resolve(connection, "sql")
     name, value, credential = resolved.name, resolved.value, resolved.credential
-    if credential is None and any(settings.setting(f"{name}__{part}") for part in ("credential", "clientId")):
+    if credential is None and any(
+        app_settings.setting(f"{name}__{part}") for part in ("credential", "clientId")
+    ):
         credential = identity.credential(name)
 
     scheme, is_url, _ = value.partition("://")

@@ -13,12 +13,12 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from headrace import clock
-from headrace.engine.context import current_step
-from headrace.errors import Fail, Transient, did_you_mean
-from headrace.formats.json import ENCODER
-from headrace.formats.records import chunks_of, settle
-from headrace.stores.base import Record
+from headrace.core import clock
+from headrace.core.current_step import current_step
+from headrace.core.errors import Fail, Transient, did_you_mean
+from headrace.rows.json_values import ENCODER
+from headrace.rows.records import chunks_of, settle
+from headrace.rows.source import Record
 from headrace.stores.sql.results import names_in, records_in
 from headrace.stores.sql.sessions import session_of, watch_sessions
 from headrace.stores.sql.syntax import BACKTICKED, QUOTED, STRING, Name, Syntax

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
+from headrace.core.effects import Effect, Kind, note_effect
 from headrace.datasets import Sql
 from headrace.datasets.connection import Connection
-from headrace.engine.effects import Effect, Kind, note_effect
 from headrace.http.request import is_loopback
 from headrace.stores.connections import resolve
 from headrace.stores.sql.connect import open_database

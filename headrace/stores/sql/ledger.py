@@ -8,13 +8,13 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 
-from headrace import clock, settings
-from headrace.engine.context import current_step
-from headrace.engine.values import step_values
-from headrace.errors import Fail, Transient
+from headrace.core import clock
+from headrace.core.current_step import current_step, services
+from headrace.core.errors import Fail, Transient
+from headrace.core.versions import refuse_newer
+from headrace.http import app_settings
 from headrace.stores.sql.database import Database, seconds_left, unwrap
 from headrace.stores.sql.syntax import Name
-from headrace.versions import refuse_newer
 
 DEFAULT_TABLE = "headrace_steps"
 KEPT_FOR = timedelta(days=30)
@@ -29,7 +29,7 @@ class Ledger:
         self.connection = connection
         self.step = current_step()
         self.setting = f"{database.name}__ledger"
-        configured = settings.setting(self.setting) or DEFAULT_TABLE
+        configured = app_settings.setting(self.setting) or DEFAULT_TABLE
         self.exists = False
         self.is_off = configured.lower() == "off"
         name = database.localise(Name.parse(configured))
@@ -97,7 +97,7 @@ class Ledger:
         if row is None:
             return None
         refuse_newer(f"This step's row in {self.table.fullname}", row.version, _VERSION)
-        return step_values(self.step.group).unpack(row.result)
+        return services().values(self.step.group).unpack(row.result)
 
     def _create(self) -> None:
         """On a connection of its own, so that other steps can use the table before this one commits."""
@@ -116,7 +116,7 @@ class Ledger:
         if self.is_off:
             return
         # Large results go by reference and secret ones sealed, as they do between steps.
-        text = step_values(self.step.group).pack(result, hide=self.step.secret_output)
+        text = services().values(self.step.group).pack(result, hide=self.step.secret_output)
         row = {"step": self.step.key, "finished_at": _now(), "version": _VERSION, "result": text}
         try:
             self.connection.execute(self.table.insert(), row)

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from headrace.errors import Fail
-from headrace.stores.base import Record
+from headrace.core.errors import Fail
+from headrace.rows.source import Record
+from headrace.rows.stream import RowStream
 from headrace.stores.sql.database import ROW_NUMBER, Database, unwrap
 from headrace.stores.sql.tables import Target, clause
-from headrace.transfer.stream import RowStream
 
 _PAGE = 20_000
 

@@ -15,11 +15,11 @@ import sqlalchemy as sa
 from psycopg.types.json import set_json_loads
 from sqlalchemy.dialects import postgresql
 
-from headrace import identity
-from headrace.engine.context import current_stop
-from headrace.errors import Fail, did_you_mean
-from headrace.formats.json import ENCODER, loads
-from headrace.stores.base import Record
+from headrace.core.current_step import current_stop
+from headrace.core.errors import Fail, did_you_mean
+from headrace.http import identity
+from headrace.rows.json_values import ENCODER, loads
+from headrace.rows.source import Record
 from headrace.stores.sql import postgres_copy
 from headrace.stores.sql.database import Bound, Database, seconds_left
 from headrace.stores.sql.results import names_in, record

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from headrace.errors import Fail
-from headrace.formats.records import settle
-from headrace.stores.base import Chunk
+from headrace.core.errors import Fail
+from headrace.rows.records import settle
+from headrace.rows.source import Chunk
 from headrace.stores.sql.database import Bound
 from headrace.stores.sql.results import names_in
 from headrace.stores.sql.tables import MOST_DIGITS, number_field

@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 import pyarrow as pa
 import sqlalchemy as sa
 
+from headrace.core.errors import Fail
 from headrace.datasets import Sql
-from headrace.errors import Fail
-from headrace.stores.base import Reader, Record
+from headrace.rows.source import Reader, Record
 from headrace.stores.sql.connect import open_database
 from headrace.stores.sql.database import Bound, Database
 from headrace.stores.sql.syntax import Name

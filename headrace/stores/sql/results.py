@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from headrace.errors import Fail
-from headrace.stores.base import Record
+from headrace.core.errors import Fail
+from headrace.rows.source import Record
 
 _FETCH = 2000
 _STORABLE = frozenset(

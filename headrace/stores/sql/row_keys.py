@@ -10,7 +10,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from headrace.engine.effects import value_key
+from headrace.core.effects import value_key
 from headrace.stores.sql.syntax import SQLGLOT_DIALECTS
 
 _LONGEST = 2000

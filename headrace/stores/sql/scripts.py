@@ -8,9 +8,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from headrace.core.current_step import services
+from headrace.core.errors import Fail
 from headrace.datasets.connection import Connection
-from headrace.engine.rows import Rows
-from headrace.errors import Fail
 from headrace.stores.sql.connect import open_database
 from headrace.stores.sql.database import Bound, Database
 from headrace.stores.sql.effects import SqlEffects
@@ -18,7 +18,7 @@ from headrace.stores.sql.ledger import Ledger
 from headrace.stores.sql.results import records_in
 from headrace.stores.sql.syntax import Name
 
-type Outcome = tuple[int, list[Rows], dict[str, Any]]
+type Outcome = tuple[int, list[Any], dict[str, Any]]
 """Rows affected, result sets and output parameters."""
 
 _BEGIN = re.compile(
@@ -116,7 +116,7 @@ def _run(database: Database, connection: sa.Connection, statements: list[Bound])
                 if isinstance(result, int):
                     affected += result
                 else:
-                    result_sets.append(Rows.collect(records_in(result)))
+                    result_sets.append(services().collect_rows(records_in(result)))
         if statement.has_outputs:
             outputs = dict(result_sets.pop()[0])
     return affected, result_sets, outputs

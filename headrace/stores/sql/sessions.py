@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from headrace.engine.context import current_stop
+from headrace.core.current_step import current_stop
 
 _KEY = "headrace_session"
 

@@ -20,7 +20,7 @@ from uuid import UUID
 import pyarrow as pa
 import sqlalchemy as sa
 
-from headrace.errors import Fail
+from headrace.core.errors import Fail
 from headrace.stores.sql import sqlite_types
 from headrace.stores.sql.database import ROW_NUMBER, Bound, Database, Stage, seconds_left
 from headrace.stores.sql.results import column_names

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from headrace.formats.text import as_text, plain
+from headrace.rows.text import as_text, plain
 from headrace.stores.sql import tables
 
 _EXACT_DIGITS = 15

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 
-from headrace.errors import Fail, Transient
+from headrace.core.errors import Fail, Transient
 from headrace.stores.sql.database import ROW_NUMBER, Bound, Database, Stage, seconds_left
 from headrace.stores.sql.results import names_in
 from headrace.stores.sql.syntax import BRACKETED, QUOTED, STRING, Name, Syntax

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from headrace import identity
-from headrace.errors import Fail
-from headrace.redaction import keep_secret
+from headrace.core.errors import Fail
+from headrace.core.redaction import keep_secret
+from headrace.http import identity
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential

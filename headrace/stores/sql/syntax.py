@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.errors import Fail, did_you_mean
+from headrace.core.errors import Fail, did_you_mean
 
 STRING = r"'[^']*'"  # A doubled quote reads as two strings in a row, which hides the same text.
 QUOTED = r'"[^"]*"'

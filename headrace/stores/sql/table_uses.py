@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sqlglot
 from sqlglot import exp
 
-from headrace.engine.effects import Kind
+from headrace.core.effects import Kind
 from headrace.stores.sql.syntax import SQLGLOT_DIALECTS, Name, Syntax
 
 # It logs each statement that it only half understands, with whatever secrets are in it.

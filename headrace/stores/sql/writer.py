@@ -7,11 +7,14 @@ from dataclasses import replace
 import pyarrow as pa
 import sqlalchemy as sa
 
+from headrace.core.current_step import services
+from headrace.core.errors import Fail
 from headrace.datasets import Sql
-from headrace.engine.leases import leasing
-from headrace.errors import Fail
-from headrace.formats.records import settle
-from headrace.stores.base import Load, Writer, Written
+from headrace.rows.names import find_name
+from headrace.rows.records import settle
+from headrace.rows.source import Written
+from headrace.rows.stream import RowStream
+from headrace.stores.base import Load, Writer
 from headrace.stores.effects import place_of
 from headrace.stores.sql.connect import open_database
 from headrace.stores.sql.database import Database
@@ -21,8 +24,6 @@ from headrace.stores.sql.reader import SqlReader
 from headrace.stores.sql.scripts import run_before
 from headrace.stores.sql.syntax import Name
 from headrace.stores.sql.tables import AS_IT_IS, Target
-from headrace.transfer.names import find_name
-from headrace.transfer.stream import RowStream
 
 _WITH_LOCKS = ("sqlite", "postgresql", "mssql")
 
@@ -70,7 +71,7 @@ class SqlWriter(Writer):
             # At a stricter level it would go on to see the table as it was before it got the lock.
             connection.execution_options(isolation_level="READ COMMITTED")
         if database.dialect.name not in _WITH_LOCKS:
-            afterwards.enter_context(leasing("tables", [place_of(self.sink)]))
+            afterwards.enter_context(services().leasing("tables", [place_of(self.sink)]))
 
     @contextmanager
     def _connected(self) -> Iterator[tuple[Database, sa.Connection]]:

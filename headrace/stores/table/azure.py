@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from azure.core.exceptions import HttpResponseError, ResourceExistsError, ResourceNotFoundError
 from azure.data.tables import EdmType, EntityProperty, TableEntity, TableServiceClient, UpdateMode
 
+from headrace.core.errors import Fail, Transient
 from headrace.datasets.connection import Resolved
-from headrace.errors import Fail, Transient
+from headrace.rows.source import Record
 from headrace.stores.azure import storage_client, storage_errors
-from headrace.stores.base import Record
 from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP, Action, Service
 
 

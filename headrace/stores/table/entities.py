@@ -8,15 +8,16 @@ from itertools import count
 
 import pyarrow as pa
 
+from headrace.core.current_step import current_step
+from headrace.core.errors import Fail
 from headrace.datasets import Table
-from headrace.engine.context import current_step
-from headrace.errors import Fail
-from headrace.formats.text import as_text, plain
-from headrace.stores.base import Load, Record
+from headrace.rows.names import find_name, listed, match_names
+from headrace.rows.source import Record
+from headrace.rows.stream import RowStream
+from headrace.rows.text import as_text, plain
+from headrace.stores.base import Load
 from headrace.stores.table.filters import in_utc
 from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP
-from headrace.transfer.names import find_name, listed, match_names
-from headrace.transfer.stream import RowStream
 
 _MOST_PROPERTIES = 252
 _LARGEST_KEY = 2**10

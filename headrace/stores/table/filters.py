@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from headrace.errors import Fail, did_you_mean
-from headrace.stores.base import Record
+from headrace.core.errors import Fail, did_you_mean
+from headrace.rows.source import Record
 
 type Test = Callable[[Record], bool]
 

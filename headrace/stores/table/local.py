@@ -5,14 +5,13 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from headrace import clock
-from headrace.engine import codec
-from headrace.errors import Fail
-from headrace.stores.base import Record
+from headrace.core import clock, codec
+from headrace.core.errors import Fail
+from headrace.core.versions import refuse_newer
+from headrace.rows.source import Record
 from headrace.stores.sqlite_waiting import WaitingConnection
 from headrace.stores.table import filters
 from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP, Action, Service
-from headrace.versions import refuse_newer
 
 _FORMAT = 1
 _PAGE = 1000

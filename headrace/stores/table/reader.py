@@ -3,7 +3,7 @@
 from collections.abc import Generator
 
 from headrace.datasets import Table
-from headrace.stores.base import Reader, Record
+from headrace.rows.source import Reader, Record
 from headrace.stores.table.filters import with_parameters
 from headrace.stores.table.service import open_table
 

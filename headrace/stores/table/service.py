@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from typing import Any, Literal
 
+from headrace.core.current_step import in_this_step
+from headrace.core.errors import Fail, did_you_mean
 from headrace.datasets import Table
-from headrace.engine.context import in_this_step
-from headrace.errors import Fail, did_you_mean
-from headrace.stores.base import Record
+from headrace.rows.source import Record
 from headrace.stores.connections import local_folder, resolve
 
 PARTITION_KEY, ROW_KEY, TIMESTAMP = "PartitionKey", "RowKey", "Timestamp"

@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+from headrace.core import codec
+from headrace.core.current_step import services
+from headrace.core.errors import Fail
 from headrace.datasets import Table
-from headrace.engine import codec
-from headrace.engine.leases import leasing
-from headrace.errors import Fail
-from headrace.stores.base import Load, Record, Writer, Written
+from headrace.rows.source import Record, Written
+from headrace.rows.stream import RowStream
+from headrace.stores.base import Load, Writer
 from headrace.stores.effects import place_of
 from headrace.stores.table.entities import Entities
 from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP, Action, Service, open_table
-from headrace.transfer.stream import RowStream
 
 _MOST_IN_A_BATCH = 100
 _LARGEST_BATCH = 3_000_000  # The service takes 4 MB, with headers and type marks that are not counted here.
@@ -44,7 +45,7 @@ class TableWriter(Writer):
         with closing(sqlite3.connect("")) as scratch, ExitStack() as held:
             count = _set_aside(entities, scratch, rows)
             if load.mode == "replace":  # Overlapping, each would delete what the other wrote.
-                held.enter_context(leasing("tables", [place_of(self.sink)]))
+                held.enter_context(services().leasing("tables", [place_of(self.sink)]))
             if not exists:
                 table.create()
             stored = scratch.execute("SELECT entity, place FROM entities ORDER BY partition_key, row_key")

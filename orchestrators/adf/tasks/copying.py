@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from activities.copy import copy
-from headrace import clock
 from headrace.adf.binding import Dataset, Task
 from headrace.adf.connections import SqlConnection
 from headrace.adf.expressions.timestamps import Timestamp
@@ -16,12 +15,13 @@ from headrace.adf.http import Endpoint, is_http
 from headrace.adf.mapping import Mapping, mapping_of
 from headrace.adf.options import Options, Unsupported
 from headrace.adf.tables import is_sql, is_table, storage_table, table_name
+from headrace.core import clock
+from headrace.core.errors import Fail
+from headrace.core.redaction import redact
+from headrace.core.settings import offline
 from headrace.datasets import Csv, Excel, Files, Http, Json, Parquet, Sink, Sql
-from headrace.engine.instance import current_instance
-from headrace.errors import Fail
+from headrace.engine.runtime.instance import current_instance
 from headrace.http.failures import reworded
-from headrace.redaction import redact
-from headrace.settings import offline
 from headrace.stores.base import Load
 from headrace.transfer.job import BadRowPolicy, Copied, Job, Layout
 from headrace.transfer.run import reading

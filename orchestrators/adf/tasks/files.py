@@ -13,14 +13,14 @@ from headrace.adf.binding import Dataset, Task
 from headrace.adf.files import Location, is_files, log_folder, source_files
 from headrace.adf.formats import format_of
 from headrace.adf.http import is_http
+from headrace.adf.json_values import as_json
 from headrace.adf.options import Options, Unsupported
-from headrace.adf.plain import as_json
+from headrace.core.current_step import current_step
+from headrace.core.errors import Fail
 from headrace.datasets import Files, Source, Table
-from headrace.engine.context import current_step
-from headrace.errors import Fail
 from headrace.stores.effects import note_files, note_read
-from headrace.stores.files import join, open_store
-from headrace.stores.selection import Pattern, plain_path, select
+from headrace.stores.files.base import join, open_store
+from headrace.stores.files.selection import Pattern, plain_path, select
 from orchestrators.adf.tasks.runner import Runner, ready
 
 _FIELDS = (

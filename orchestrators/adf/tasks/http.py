@@ -12,10 +12,10 @@ from headrace.adf.expressions.values import from_json, is_object, to_text
 from headrace.adf.http import Endpoint, activity_auth, headers_of, method_of, with_body
 from headrace.adf.options import Dynamic, InvalidDefinition, Secure
 from headrace.adf.services import Hidden, LinkedService, is_hidden
-from headrace.errors import Fail
+from headrace.core.errors import Fail
+from headrace.http.app_settings import Setting
 from headrace.http.request import Request
 from headrace.http.response import SecretResponse, WebResponse
-from headrace.settings import Setting
 from orchestrators.adf.tasks.runner import Runner
 
 _SECRET_FIELDS = ("value", "access_token", "accessToken", "refresh_token", "id_token")

@@ -10,11 +10,11 @@ from typing import Any
 from headrace import stores
 from headrace.adf.binding import Dataset
 from headrace.adf.http import Endpoint, http_request, with_body
+from headrace.adf.json_values import as_json
 from headrace.adf.options import Options
-from headrace.adf.plain import as_json
+from headrace.core.current_step import current_step
+from headrace.core.effects import Effect, note_effect
 from headrace.datasets import Files, Source
-from headrace.engine.context import current_step
-from headrace.engine.effects import Effect, note_effect
 from headrace.stores.effects import note_read
 from headrace.transfer.job import Copied, Job
 
@@ -29,11 +29,11 @@ class RestSink:
 
     def copy(self, source: Source, arguments: Mapping[str, Any]) -> Copied:
         """A repeat sends every batch again, each under the idempotency key that it had before."""
-        from headrace.formats.records import to_records
         from headrace.http.client import send
+        from headrace.rows.records import to_records
+        from headrace.rows.stream import RowStream
         from headrace.transfer.bad_rows import BadRows
         from headrace.transfer.columns import reshaped
-        from headrace.transfer.stream import RowStream
 
         started, request, count, size = time.perf_counter(), self.endpoint.addressed(self.request), 0, 0
         job = Job(source, Files(""), **arguments)

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
-from headrace import settings
 from headrace.adf.binding import Dataset, Task
 from headrace.adf.connections import SqlConnection, StorageConnection
 from headrace.adf.files import is_files, rows_in_files
 from headrace.adf.http import Endpoint, http_source, is_http
 from headrace.adf.options import Options, Unsupported
 from headrace.adf.tables import is_sql, is_table, sql_source, storage_table, written_for
+from headrace.core import settings
+from headrace.core.errors import Fail
 from headrace.datasets import Files, Http, Source, Sql
-from headrace.engine.steps import TIMED_OUT
-from headrace.errors import Fail
+from headrace.engine.runtime.steps import TIMED_OUT
 from headrace.http.failures import reworded
 
 

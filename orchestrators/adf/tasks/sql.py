@@ -13,12 +13,12 @@ from headrace.adf.binding import Task
 from headrace.adf.connections import SqlConnection
 from headrace.adf.expressions.values import to_text
 from headrace.adf.formats import legacy_format
+from headrace.adf.json_values import as_json
 from headrace.adf.options import Options, Unsupported
-from headrace.adf.plain import as_json
 from headrace.adf.tables import parameter_value, procedure_parameters
+from headrace.core.errors import Fail
 from headrace.datasets import Files, Http, Sql
-from headrace.engine.rows import Rows
-from headrace.errors import Fail
+from headrace.engine.values.rows import Rows
 from headrace.http.failures import reworded
 from orchestrators.adf.tasks.files import require_source
 from orchestrators.adf.tasks.runner import Runner, in_dialect, ready, stand_in_for

@@ -19,11 +19,11 @@ from pathlib import Path
 
 from werkzeug.test import Client
 
-from headrace import clock
-from headrace.engine import execution
+from headrace.core import clock
+from headrace.engine.functions import execution
 from headrace.local.web import WebApp
-from headrace.runs import records, views
-from headrace.state import state
+from headrace.runs import views
+from headrace.state import records, state
 from headrace.triggers import functions, registry
 from tests.chaos.world import stored_bytes
 from tests.support.hosts import REPOSITORY, open_host

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pipelines.probe import echo, fetch_token, flaky, leak, make_text, wait_for_gate
 
 from headrace import Fail, Retry, Run, Secret, StepFailed, activity, gather, pipeline, sleep, until
-from headrace.engine.context import continue_with
+from headrace.engine.runtime.continuations import continue_with
 
 
 class Colour(Enum):

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from activities import copy, lookup, notify, web, webhook
 from headrace import Fail, Files, Run, Setting, Sql, StepFailed, activity, for_each, pipeline, sleep, until
-from headrace.settings import offline
+from headrace.core.settings import offline
 
 
 @activity

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pipelines.quoting import quoted
 
 from activities import lookup, sql
-from headrace import Fail, Rows, Secret, Setting, Sql, StepFailed, activity, for_each, pipeline, redaction
+from headrace import Fail, Rows, Secret, Setting, Sql, StepFailed, activity, for_each, pipeline
+from headrace.core import redaction
 
 NUMBERS = "with recursive n(i) as (select 1 union all select i + 1 from n where i < :n) "
 arrived = []

@@ -1,0 +1,86 @@
+"""What a pipeline knows about its own run."""
+
+import logging
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from headrace.core.redaction import redact
+from headrace.datasets import Files
+from headrace.engine.runtime.instance import current_instance
+
+_log = logging.getLogger("headrace.pipeline")
+
+
+@dataclass(frozen=True)
+class ArrivedFile:
+    """The file that started a run, as it was then."""
+
+    path: str
+    """Beginning with the container."""
+    size: int
+    etag: str
+    connection: str = "storage"
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def folder(self) -> str:
+        return self.path.rpartition("/")[0]
+
+    @property
+    def dataset(self) -> Files:
+        """Just this file, whatever characters its name has."""
+        return Files(Files.escape(self.path), connection=self.connection, is_file=True)
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """What started a run."""
+
+    type: str = "Manual"
+    name: str = "Manual"
+    time: datetime | None = None
+    """When it fired."""
+    scheduled_time: datetime | None = None
+    window_start: datetime | None = None
+    window_end: datetime | None = None
+    file: ArrivedFile | None = None
+    one_at_a_time: bool = False
+    """Whether the run waits until the trigger's earlier runs have ended."""
+    upstream: tuple[str, ...] = ()
+    """The file triggers that led to this run, each by way of a file that its run wrote."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """The first argument of every pipeline."""
+
+    id: str
+    """A rerun sees the id of the run that it goes on from."""
+    pipeline: str
+    factory: str
+    trigger: Trigger
+    group_id: str
+    """The id of the first run among this one's ancestors and the runs that it repeats."""
+    parent_id: str | None = None
+    parent_pipeline: str | None = None
+
+    @property
+    def now(self) -> datetime:
+        """The time in UTC when the pipeline last woke up. It is the same on replay, and in a rerun."""
+        return current_instance().scheduler.seen_now
+
+    def new_id(self) -> UUID:
+        """A new unique id. Unlike `uuid4()`, it is the same on replay."""
+        return UUID(current_instance().scope.next_id("new_id", ""), version=4)
+
+    def log(self, message: str, *args: Any, level: int = logging.INFO) -> None:
+        """Log a line with the run's id, once despite replay."""
+        instance = current_instance()
+        if not instance.context.is_replaying and _log.isEnabledFor(level):
+            text = redact(message % args if args else message, instance.values.secrets)
+            _log.log(level, "run=%s %s", instance.run_id, text, extra={"run_id": instance.run_id})

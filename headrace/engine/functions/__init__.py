@@ -1,0 +1,1 @@
+"""The functions that Durable calls: a run's orchestrator, and the worker's side of a step."""

@@ -1,0 +1,1 @@
+"""How pipeline code runs on one durable orchestration: its scheduler, its steps and its messages."""

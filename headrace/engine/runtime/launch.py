@@ -1,0 +1,79 @@
+"""Hands a run to Durable Functions exactly once."""
+
+from collections.abc import Callable
+
+import grpc
+
+from headrace.core import clock, codec
+from headrace.core.errors import Fail
+from headrace.core.stored import encode
+from headrace.engine.runtime.client import Client
+from headrace.engine.runtime.messages import to_wire
+from headrace.engine.runtime.specs import queued_record
+from headrace.state import Entry, records, state
+from headrace.state.records import RunRecord, RunSpec
+
+CLAIM_SECONDS = 10
+"""How long the caller that recorded a run has to hand it over, before another does."""
+
+before_scheduling: list[Callable[[str, RunSpec], None]] = []
+"""Told of each run that has been recorded, before it can take its first step."""
+
+
+def launch(client: Client, run_id: str, spec: RunSpec) -> bool:
+    """Record the run and start it. False if a run with that id was recorded before, even a finished one.
+
+    Durable alone would let a finished id be started again, and two simultaneous starts both succeed.
+    """
+    own, listed = records.run_entries(queued_record(run_id, spec, codec.decode(spec.trigger)))
+    store = state()
+    if spec.group != run_id:
+        _join_group(run_id, spec)
+    with store.together():
+        # The index comes first, so that `recover` finds the run wherever this stops.
+        store.insert(records.INDEX, listed, sync=False)
+        is_new = store.insert(records.partition_of(run_id), own, sync=False)
+    if not is_new:
+        earlier = records.load_run(run_id)
+        if earlier and earlier.spec.created != spec.created:
+            store.delete(records.INDEX, [listed.key])
+        hand_over_if_dropped(client, run_id)
+        return False
+    for tell in before_scheduling:
+        tell(run_id, spec)
+    _schedule(client, run_id, spec)
+    return True
+
+
+def _join_group(run_id: str, spec: RunSpec) -> None:
+    """A purge removes a run's record and then looks here, so one of the two sees the other."""
+    members, key = records.members_of(spec.group), (records.RERUN if spec.rerun else records.STARTED) + run_id
+    state().put(members, [Entry(key, str(spec.created).encode())])
+    if spec.rerun and records.load_run(spec.rerun.of) is None:
+        state().delete(members, [key])
+        raise Fail(f"The run {spec.rerun.of} has just been purged. Start a new run.", "RunNotFound")
+
+
+def hand_over_if_dropped(client: Client, run_id: str) -> None:
+    """Start a run whose starter died between recording it and handing it over."""
+    partition = records.partition_of(run_id)
+    entry = state().get(partition, records.RUN)
+    if entry is None or not _is_overdue(run := records.decode_run(entry.body)):
+        return
+    if client.get_orchestration_state(run_id, fetch_payloads=False) is None:
+        run.claimed = clock.seconds()
+        if state().replace(partition, Entry(records.RUN, encode(run), version=entry.version)):
+            _schedule(client, run_id, run.spec)
+
+
+def _is_overdue(run: RunRecord) -> bool:
+    waited = clock.seconds() - (run.claimed or run.spec.created)
+    return run.summary.status == "Queued" and not run.spec.waited_for and waited > CLAIM_SECONDS
+
+
+def _schedule(client: Client, run_id: str, spec: RunSpec) -> None:
+    try:
+        client.schedule_new_orchestration(spec.function, input=to_wire(spec), instance_id=run_id)
+    except grpc.RpcError as error:
+        if error.code() != grpc.StatusCode.ALREADY_EXISTS:
+            raise

@@ -1,0 +1,65 @@
+"""Builds what a run starts with."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from headrace.core import codec
+from headrace.engine.authoring.run import Trigger
+from headrace.engine.values.packing import Values
+from headrace.http.app_settings import setting
+from headrace.state.records import FORMAT, RunRecord, RunSpec, RunSummary
+
+if TYPE_CHECKING:
+    from headrace.engine.authoring.pipeline import Pipeline
+
+
+def make_spec(
+    pipeline: "Pipeline[..., Any]",
+    checked: Mapping[str, Any],
+    trigger: Trigger,
+    values: Values,
+    *,
+    factory: str,
+    seed: str,
+    salt: str,
+    created: float,
+) -> RunSpec:
+    for parameter in pipeline.parameters:
+        if parameter.secret:
+            values.keep_secret(checked.get(parameter.name))
+    secret_input = pipeline.chosen.secret_input
+    if secret_input:
+        values.keep_secret(dict(checked))
+    definition = pipeline.definition()
+    return RunSpec(
+        format=FORMAT,
+        pipeline=pipeline.name,
+        function=pipeline.function_name,
+        factory=pipeline.factory or factory,
+        arguments=values.pack(dict(checked), hide=secret_input),
+        trigger=codec.encode(trigger),
+        options=pipeline.chosen,
+        created=created,
+        group=values.group,
+        seed=seed,
+        salt=salt,
+        lineage=salt,
+        definition=None if definition is None else values.pack(definition),
+        concurrency=pipeline.concurrency,
+        alert=";".join(filter(None, (pipeline.alert, setting("HEADRACE_ALERT")))) or None,
+    )
+
+
+def queued_record(run_id: str, spec: RunSpec, trigger: Trigger) -> RunRecord:
+    summary = RunSummary(
+        id=run_id,
+        pipeline=spec.pipeline,
+        status="Queued",
+        trigger=trigger.name,
+        trigger_type=trigger.type,
+        created=spec.created,
+        group=spec.group,
+        parent=spec.parent,
+        rerun_of=spec.rerun.of if spec.rerun else None,
+    )
+    return RunRecord(summary=summary, spec=spec)

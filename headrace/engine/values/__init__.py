@@ -1,0 +1,1 @@
+"""How values travel between steps: in the message, by reference, or sealed."""

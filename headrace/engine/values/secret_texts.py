@@ -1,0 +1,101 @@
+"""The texts by which a secret value is recognised when it turns up again."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from headrace.core import codec
+from headrace.core.errors import Fail
+from headrace.core.escapes import text_of_bytes
+from headrace.http.app_settings import Setting
+
+_SMALL_NUMBER = re.compile(r"[0-9.]{1,3}")
+"""Among other values, this is a count or an id that any run is full of."""
+_ROWS = "headrace.engine.rows:Rows"
+_SETTING = codec.name_of(Setting)
+# These fields hold whole documents, with a secret here and there which their classes name by themselves.
+# Following all of one would mask the name of every table and activity.
+_ONLY_SEALED = {
+    ("headrace.adf.definitions:Document", "properties"),
+    ("headrace.adf.services:LinkedService", "properties"),
+    ("headrace.adf.services:LinkedService", "parameters"),
+    ("headrace.http.response:SecretResponse", "body"),
+    ("orchestrators.adf.pipelines:Root", "text"),
+}
+_BYTES = re.compile(r'"bytes\\*",\\*"v\\*":\\*"([A-Za-z0-9+/=]+)')
+
+
+def of_value(encoded: str) -> list[str]:
+    """The texts of a value that is secret all through."""
+    return list(_texts(json.loads(encoded), is_alone=True))
+
+
+def of_row(row: Mapping[str, Any]) -> Iterator[str]:
+    """The same for a row in hand. It does no work until it is read."""
+    yield from _texts(codec.Encoder().tree(row, 0))
+
+
+def of_hidden_fields(encoded: str) -> list[str]:
+    """The texts in the value's `repr=False` fields, at any depth."""
+    found: list[str] = []
+
+    def visit(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("$") in ("dataclass", "model"):
+            found.extend(text for field in _hidden(*node["v"]) for text in _texts(field, is_alone=True))
+        return node
+
+    if '"$"' in encoded:
+        json.loads(encoded, object_hook=visit)
+    return found
+
+
+def bytes_in(encoded: str) -> Iterator[tuple[str, str]]:
+    """The value's bytes, each as it is stored and as the text that it spells."""
+    for found in _BYTES.finditer(encoded):
+        try:
+            yield found[1], text_of_bytes(base64.b64decode(found[1]))
+        except ValueError:  # A user's own text, which only looks like encoded bytes.
+            continue
+
+
+def _hidden(name: str, fields: dict[str, Any], *marked: str) -> Iterator[Any]:
+    try:
+        defaults = codec.hidden_fields(codec.find(name))
+    except Fail:
+        defaults = dict.fromkeys(marked)
+    for field, default in defaults.items():
+        if (name, field) in _ONLY_SEALED:
+            continue
+        if field in fields:
+            yield fields[field]
+        elif isinstance(default, str | bytes):  # A field at its default is not stored.
+            yield codec.Encoder().tree(default, 0)
+
+
+def _texts(node: Any, *, is_alone: bool = False) -> Iterator[str]:
+    if type(node) in (str, int, float):
+        text = node if isinstance(node, str) else repr(abs(node))
+        if text.strip() and (is_alone or not _SMALL_NUMBER.fullmatch(text)):
+            yield text
+    elif isinstance(node, dict) and "$" in node:
+        yield from _tagged_texts(node["$"], node["v"])
+    elif isinstance(node, dict | list):
+        for content in node.values() if isinstance(node, dict) else node:
+            yield from _texts(content)
+
+
+def _tagged_texts(tag: str, content: Any) -> Iterator[str]:
+    if tag == "bytes":
+        yield from _texts([content, text_of_bytes(base64.b64decode(content))])
+    elif tag == "datetime":
+        moment = content.partition("[")[0]
+        yield from (moment, moment.replace("T", " "))
+    elif tag in ("dataclass", "named", "model", "own"):
+        name, inside = content[:2]
+        # A setting holds only a name, and pages of rows tell their secrets as they are read.
+        if name != _SETTING and not (name == _ROWS and isinstance(inside, dict)):
+            yield from _texts(inside)
+    elif tag not in ("enum", "float", "range", "timedelta"):
+        yield from _texts(content)

@@ -1,0 +1,1 @@
+"""The stream of rows that joins any source to any sink, with its types and conversions."""

@@ -1,0 +1,221 @@
+"""Between records, which may differ from one another, and batches, which have one schema."""
+
+import pickle
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import chain, islice, repeat
+from operator import itemgetter
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.core.errors import Fail
+from headrace.rows.json_values import ENCODER, loads
+from headrace.rows.names import require_few_columns
+from headrace.rows.source import Chunk, Record, rows_from
+from headrace.rows.text import as_text, python_values
+
+NESTED = {b"headrace": b"json"}
+"""The metadata of a text column whose values are JSON, which keeps any nesting exactly."""
+_BATCH_BYTES = 2 << 20
+_MOST_BATCH_ROWS = 5000
+_NONE = type(None)
+_TYPES: dict[type, pa.DataType] = {
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    bytes: pa.binary(),
+    date: pa.date32(),
+    timedelta: pa.duration("us"),
+}
+
+
+def to_records(batch: pa.RecordBatch) -> list[Record]:
+    columns = [
+        [None if text is None else loads(text) for text in column.to_pylist()]
+        if is_nested(field)
+        else python_values(column)
+        for field, column in zip(batch.schema, batch.columns, strict=True)
+    ]
+    return list(map(dict, map(zip, repeat(batch.schema.names), zip(*columns, strict=True))))
+
+
+def is_nested(field: pa.Field) -> bool:
+    return bool(field.metadata == NESTED)
+
+
+def groups_of[T](items: Iterable[T]) -> Iterator[list[T]]:
+    """Lists of a few megabytes each, whether the items are rows or whole documents."""
+    remaining = iter(items)
+    size = 16
+    while group := list(islice(remaining, size)):
+        yield group
+        sample = group[:: max(1, len(group) // 8)]
+        size = max(1, min(_MOST_BATCH_ROWS, size * 16, _BATCH_BYTES * len(sample) // len(repr(sample))))
+
+
+def chunks_of(records: Iterable[Record], name: str) -> Iterator[Chunk]:
+    """Chunks that each have the schema of their own rows. `settle` brings them to one."""
+    count = 0
+    for group in groups_of(records):
+        yield Chunk(batch_of_records(group, name), rows_from(name, count))
+        count += len(group)
+
+
+def batch_of_records(records: list[Record], source: str) -> pa.RecordBatch:
+    batch = batch_of(*_columns_of(records, source), source)
+    return batch if batch.num_columns else _without_columns(len(records))
+
+
+def _without_columns(count: int) -> pa.RecordBatch:
+    """Records with no keys are rows all the same, and a batch can get its count only from a column."""
+    return pa.record_batch({"": pa.nulls(count)}).select([])
+
+
+def _columns_of(records: list[Record], source: str) -> tuple[list[str], list[Sequence[Any]]]:
+    """Every key, in the order first seen, and its values."""
+    names = list(records[0]) if records else []
+    if set(map(len, records)) == {len(names)}:
+        require_few_columns(len(names), source)
+        with suppress(KeyError):
+            return names, [list(map(itemgetter(name), records)) for name in names]
+    names = list(dict.fromkeys(chain.from_iterable(records)))
+    require_few_columns(len(names), source)
+    return names, [[record.get(key) for record in records] for key in names]
+
+
+def batch_of(names: Sequence[str], columns: Sequence[Sequence[Any]], source: str) -> pa.RecordBatch:
+    fields, arrays = [], []
+    for name, values in zip(names, columns, strict=True):
+        kinds = set(map(type, values)) - {_NONE}
+        nested = any(issubclass(kind, dict | list | tuple) for kind in kinds)
+        try:
+            name.encode()
+            array = _as_json(values) if nested else _array(values, kinds)
+        except UnicodeEncodeError as error:
+            raise Fail(
+                f"{source}, column {name!r}: the text {error.object[:60]!a} is not valid Unicode. "
+                "Correct it at the source.",
+                "InvalidEncoding",
+            ) from None
+        arrays.append(array)
+        fields.append(pa.field(name, array.type, metadata=NESTED if nested else None))
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _as_json(values: Sequence[Any]) -> pa.Array:
+    return pa.array([None if value is None else ENCODER.encode(value) for value in values], pa.string())
+
+
+def _array(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    """An array of the values' own type, or of text where no one type holds them all exactly."""
+    if not kinds:
+        return pa.nulls(len(values))
+    try:
+        if len(kinds) == 1 and (kind := _TYPES.get(next(iter(kinds)))):
+            return pa.array(values, kind)
+        if kinds == {int, float}:
+            return pa.array(values, pa.float64())
+        if kinds == {date, datetime}:
+            return _array([_at_midnight(value) for value in values], {datetime})
+        if all(issubclass(kind, datetime | time) for kind in kinds) and len(kinds) == 1:
+            zoned = {value.tzinfo is not None for value in values if value is not None}
+            if zoned == {False}:
+                return pa.array(values)
+            if zoned == {True} and kinds != {time}:
+                return pa.array(
+                    [value and value.astimezone(UTC) for value in values], pa.timestamp("us", "UTC")
+                )
+        if kinds <= {int, Decimal} and Decimal in kinds:
+            return pa.array([None if value is None else Decimal(value) for value in values])
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, TypeError):
+        pass
+    return pa.array(list(map(text_of, values)), pa.string())
+
+
+def _at_midnight(value: date | None) -> date | None:
+    return datetime.combine(value, time()) if type(value) is date else value
+
+
+def text_of(value: Any) -> str | None:
+    """One value, spelled as `as_text` spells a column of its type."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bool | float | bytes | timedelta):
+        text: str = as_text(pa.array([value]))[0].as_py()
+        return text
+    return str(value)
+
+
+def settle(chunks: Iterable[Chunk]) -> Generator[Chunk]:
+    """Give every chunk the one schema that holds them all.
+
+    A column may first appear, or change its type, in the very last row, so the batches wait in a
+    temporary file until that has been seen.
+    """
+    fields: dict[str, pa.Field] = {}
+    beyond_float: set[str] = set()
+    waiting = []
+    with tempfile.SpooledTemporaryFile(8 * _BATCH_BYTES) as spool:
+        for chunk in chunks:
+            for field, column in zip(chunk.batch.schema, chunk.batch.columns, strict=True):
+                fields[field.name] = _widen(fields.get(field.name, field), field)
+                if pa.types.is_integer(field.type) and not _fits_float(column):
+                    beyond_float.add(field.name)
+            if chunk.batch.num_rows:
+                require_few_columns(len(fields), chunk.where(0))
+            pickle.dump(chunk.batch, spool)
+            waiting.append((replace(chunk, batch=None), chunk.batch.num_rows))
+        for name in beyond_float:
+            if pa.types.is_floating(fields[name].type):
+                fields[name] = pa.field(name, pa.string())
+        schema = pa.schema(fields.values())
+        if not waiting:
+            yield Chunk(pa.record_batch({}), str)
+        spool.seek(0)
+        for chunk, count in waiting:
+            batch = pickle.load(spool)
+            arrays = [_conform(batch, count, field) for field in schema]
+            batch = pa.RecordBatch.from_arrays(arrays, schema=schema) if arrays else _without_columns(count)
+            yield replace(chunk, batch=batch)
+
+
+def _fits_float(integers: pa.Array) -> bool:
+    try:
+        integers.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _widen(known: pa.Field, new: pa.Field) -> pa.Field:
+    if is_nested(known) or pa.types.is_null(new.type):
+        return known
+    if is_nested(new) or pa.types.is_null(known.type) or known.type == new.type:
+        return new
+    kinds = {known.type, new.type}
+    if kinds == {pa.int64(), pa.float64()}:
+        return known.with_type(pa.float64())
+    if kinds == {pa.date32(), pa.timestamp("us")}:
+        return known.with_type(pa.timestamp("us"))
+    if all(pa.types.is_decimal(kind) or kind == pa.int64() for kind in kinds):
+        scale = max(getattr(kind, "scale", 0) for kind in kinds)
+        digits = scale + max(getattr(kind, "precision", 19) - getattr(kind, "scale", 0) for kind in kinds)
+        if digits <= 38:
+            return known.with_type(pa.decimal128(digits, scale))
+    return known.with_type(pa.string())
+
+
+def _conform(batch: pa.RecordBatch, count: int, field: pa.Field) -> pa.Array:
+    index = batch.schema.get_field_index(field.name)
+    if index < 0:
+        return pa.nulls(count, field.type)
+    column = batch.column(index)
+    if is_nested(field) and not is_nested(batch.field(index)):
+        return _as_json(python_values(column))
+    return as_text(column) if pa.types.is_string(field.type) else column.cast(field.type)

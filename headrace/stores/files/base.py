@@ -1,0 +1,146 @@
+"""The one interface over places that hold files. A new kind of place is one subclass."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from datetime import datetime
+from typing import IO, NamedTuple
+
+from headrace.core.current_step import in_this_step
+from headrace.core.errors import Fail, Transient
+from headrace.datasets.connection import Connection
+from headrace.formats.base import BUFFER_SIZE
+from headrace.stores.connections import local_folder, resolve
+
+
+class Entry(NamedTuple):
+    """A file or a folder, as it was when it was listed."""
+
+    path: str
+    size: int = 0
+    version: str = ""
+    """Changes whenever the content does."""
+    modified: datetime | None = None
+    is_folder: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+class Changed(Transient):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} was changed or removed after it was listed.", "SourceChanged")
+        self.path = path
+
+
+class FileStore(ABC):
+    """Paths have `/` between their parts and none at either end; the empty path is the root."""
+
+    threads = 1
+    """How many small files are best handled at once."""
+
+    @abstractmethod
+    def address(self, path: str) -> str:
+        """The same text for the same file, through whichever connection it is reached."""
+
+    def fold(self, path: str) -> str:
+        """The same text for paths that the store cannot tell apart."""
+        return path
+
+    @abstractmethod
+    def file(self, path: str) -> Entry | None: ...
+
+    @abstractmethod
+    def folder(self, path: str) -> Entry | None: ...
+
+    @abstractmethod
+    def children(self, folder: str, prefix: str = "") -> Iterator[Entry]:
+        """The files and folders directly inside, whose names begin with the prefix."""
+
+    def walk(self, folder: str, prefix: str = "") -> Iterator[Entry]:
+        """The files at any depth, under those children whose names begin with the prefix."""
+        for child in self.children(folder, prefix):
+            yield from self.walk(child.path) if child.is_folder else [child]
+
+    @abstractmethod
+    def open(self, file: Entry) -> AbstractContextManager[IO[bytes]]:
+        """A seekable stream of that version of the file; raises Changed rather than read another."""
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[IO[bytes]]:
+        """A stream that replaces the file, all at once, if the block ends without an error."""
+        with watched(self, path), self._create(path) as out:
+            yield out
+
+    @abstractmethod
+    def _create(self, path: str) -> AbstractContextManager[IO[bytes]]: ...
+
+    @abstractmethod
+    def delete(self, file: Entry) -> None:
+        """Delete that version of the file, if it is still there; raises Changed if another is."""
+
+    @abstractmethod
+    def remove_empty_folders(self, folder: str) -> None:
+        """Remove the folder and those below it, as far as they are empty. A container stays."""
+
+    @abstractmethod
+    def details(self, entry: Entry, with_md5: bool) -> tuple[datetime | None, str | None]:
+        """When it was created, and the base64 MD5 of its content, where the store knows."""
+
+    def copy_from(self, source: "FileStore", file: Entry, path: str) -> None:
+        with self.create(path) as out, source.open(file) as stream:
+            shutil.copyfileobj(stream, out, BUFFER_SIZE)
+            if out.tell() != file.size:
+                raise Changed(file.path)
+
+
+write_watchers: list[Callable[[FileStore, str], AbstractContextManager[None]]] = []
+"""Each is entered before a file is written and left once it shows, so triggers can tell our own files."""
+
+
+@contextmanager
+def watched(store: FileStore, path: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        for watcher in list(write_watchers):
+            stack.enter_context(watcher(store, path))
+        yield
+
+
+def open_store(connection: Connection) -> FileStore:
+    resolved = resolve(connection, "blob")
+    if folder := local_folder(resolved):
+        from headrace.stores.files.folder import FolderStore
+
+        return FolderStore(folder)
+    from headrace.stores.files.blob import BlobStore
+
+    return BlobStore(resolved)
+
+
+def clean_path(path: str) -> str:
+    """The path in the stores' form. Blob Storage itself reads a backslash as a slash."""
+    if not isinstance(path, str) or "://" in path:
+        raise Fail(
+            'A path is text such as "container/folder/file.csv". The account or the folder that it is in '
+            "belongs in the connection.",
+            "InvalidPath",
+        )
+    parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
+    if ".." in parts or "\0" in path:
+        raise Fail(f"The path {path!r} is refused: it may not hold '..' or a NUL.", "InvalidPath")
+    return "/".join(parts)
+
+
+def join(*parts: str) -> str:
+    return "/".join(filter(None, parts))
+
+
+def each[T, R](function: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """The function's results in order. At the first error, whatever has not begun is dropped."""
+    if threads == 1 or len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(in_this_step(function), items))

@@ -1,0 +1,249 @@
+"""Files as a source of rows and as a sink for them."""
+
+import codecs
+import io
+import itertools
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import groupby
+from operator import itemgetter
+from pathlib import PurePosixPath
+from typing import IO, TYPE_CHECKING
+
+from headrace.core.current_step import current_step
+from headrace.core.errors import Fail
+from headrace.datasets import Csv, Files, Json
+from headrace.datasets.formats import Compression
+from headrace.formats import format_of, implied_format, usual_extension
+from headrace.formats.compression import SUFFIXES, compressing, compression_of, without_suffix
+from headrace.formats.multi_file import ManyFiles, SourceFile
+from headrace.rows.source import Chunk, Reader, Record, Written
+from headrace.stores.base import Load, Writer
+from headrace.stores.effects import note_files, select_to_read
+from headrace.stores.files.base import Entry, FileStore, each, join, open_store
+from headrace.stores.files.selection import Selection, has_extension, plain_path, stated_as_file
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from headrace.rows.stream import RowStream
+
+_SMALL_FILE = 1 << 19
+_LARGEST_BLANK = 6
+_BLANK_BYTES = codecs.BOM_UTF8 + codecs.BOM_UTF16 + b" \t\r\n\0"
+_LITTER = re.compile(
+    r"\._.*|~\$.*|\..*\.crc|_(committed|started)_\d+|_SUCCESS|_(common_)?metadata"
+    r"|\.DS_Store|Thumbs\.db|desktop\.ini"
+)
+
+
+def source_file(selection: Selection, file: Entry) -> SourceFile:
+    return SourceFile(file.path, selection.relative(file), partial(selection.store.open, file))
+
+
+class FilesReader(Reader):
+    def __init__(
+        self, files: Files, selection: Selection | None = None, row_keys: Mapping[str, str] = {}
+    ) -> None:
+        self.row_keys = row_keys
+        self._files = files
+        self._selection = selection
+        self.name = files.path
+
+    @cached_property
+    def _rows(self) -> Reader:
+        selection = self._selection or with_rows(select_to_read(self._files), self._files)
+        self.files_read = len(selection.files)
+        self.data_read = sum(file.size for file in selection.files)
+        fetcher = _FetchAhead(selection)
+        files = [
+            SourceFile(file.path, selection.relative(file), partial(fetcher.open, index))
+            for index, file in enumerate(selection.files)
+        ]
+        return ManyFiles(
+            self.name, files, self._files.format, self._files.compression, self._files.partitioned
+        )
+
+    @property
+    def is_schemaless(self) -> bool:
+        return self._rows.is_schemaless
+
+    def records(self) -> Generator[Record]:
+        yield from self._rows.records()
+
+    def chunks(self) -> Generator[Chunk]:
+        with closing(self._rows.chunks()) as chunks:
+            for chunk in chunks:
+                if self.files_read and not (
+                    chunk.batch.num_columns or self.is_schemaless or self._files.allow_empty
+                ):
+                    raise _empty(self._files)
+                yield chunk
+
+
+class _FetchAhead:
+    """Fetches small files several at once: one by one, the wait for each would be most of the work."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._store = selection.store
+        self._files = selection.files
+        self._fetched: dict[int, bytes] = {}
+
+    def open(self, index: int) -> AbstractContextManager[IO[bytes]]:
+        if self._files[index].size > _SMALL_FILE:
+            return self._store.open(self._files[index])
+        if index not in self._fetched:
+            coming = range(index, min(index + 2 * self._store.threads, len(self._files)))
+            small = [later for later in coming if self._files[later].size <= _SMALL_FILE]
+            self._fetched = dict(zip(small, each(self._read, small, self._store.threads), strict=True))
+        return io.BytesIO(self._fetched.pop(index))
+
+    def _read(self, index: int) -> bytes:
+        with self._store.open(self._files[index]) as stream:
+            return stream.read()
+
+
+def with_rows(selection: Selection, source: Files) -> Selection:
+    """Without empty files, and without what Spark, Office and file managers leave beside the data."""
+
+    def is_blank(file: Entry) -> bool:
+        """Windows programs write a byte order mark or a line break even when they have nothing to say."""
+        if not 0 < file.size <= _LARGEST_BLANK:
+            return not file.size
+        with selection.store.open(file) as stream:
+            return not stream.read().strip(_BLANK_BYTES)
+
+    def counts(file: Entry) -> bool:
+        if not selection.is_one_file and _LITTER.fullmatch(file.name):
+            return False
+        # Only JSON Lines spells "no rows" as no bytes. In any other format that is a failed export.
+        return not is_blank(file) or Json(lines=True) in (implied_format(file.name, "none"), source.format)
+
+    files = list(filter(counts, selection.files))
+    if selection.files and not files and not source.allow_empty:
+        raise _empty(source)
+    return replace(selection, files=files)
+
+
+def _empty(source: Files) -> Fail:
+    return Fail(f"{source.path} is empty. If that is to be expected, say allow_empty=True.", "SourceEmpty")
+
+
+def is_named_file(sink: Files, store: FileStore, source_is_bare_file: bool = False) -> bool:
+    """Whether a sink's path is the file to write, as against the folder to write into."""
+    path = plain_path(sink, "A sink")
+    if not path:
+        raise Fail("The sink's path is empty. Begin it with a container.", "InvalidPath")
+    if (stated := stated_as_file(sink)) is not None:
+        return stated
+    if has_extension(path) or (source_is_bare_file and "/" in path):
+        try:
+            return not store.folder(path)
+        except Fail as error:
+            if error.code.startswith("Authorization"):  # A SAS that may write but not list.
+                return True
+            raise
+    return False
+
+
+def require_file_load(load: Load) -> None:
+    asked = {"mode='upsert'": load.mode == "upsert", "keys": load.keys, "before": load.before}
+    if unusable := [option for option, is_given in asked.items() if is_given]:
+        raise Fail(f"{' and '.join(unusable)} can be used only when the sink is a table.", "InvalidOption")
+
+
+def first_written(sink: Files, path: str, max_rows: int | None) -> str:
+    """The file itself, or the first of those that `max_rows` cuts it into."""
+    return path if max_rows is None else numbered(path, 0, compression_of(path, sink.compression))
+
+
+def numbered(path: str, number: int, compression: Compression) -> str:
+    """`out/a.csv.gz` becomes `out/a_00001.csv.gz`."""
+    inner = without_suffix(path, compression)
+    stem = inner.removesuffix(PurePosixPath(inner).suffix)
+    return f"{stem}_{number:05}{path[len(stem) :]}"
+
+
+class FilesWriter(Writer):
+    def __init__(self, sink: Files, *, path: str | None = None, max_rows: int | None = None) -> None:
+        """`path` is the file to write, where that is not simply the sink's own path."""
+        self._sink = sink
+        self._path = path
+        self._max_rows = max_rows
+
+    def write(self, rows: "RowStream", load: Load) -> Written:
+        from headrace.formats.writing import write_documents, write_rows
+
+        require_file_load(load)
+        store = open_store(self._sink.connection)
+        path = self._path or file_to_write(self._sink, store, rows.source.stem)
+        compression = compression_of(path, self._sink.compression)
+        format = format_of(without_suffix(path, compression), self._sink.format)
+        size = count = 0
+
+        @contextmanager
+        def creating(target: str) -> Iterator[IO[bytes]]:
+            nonlocal size
+            member = without_suffix(PurePosixPath(target).name, compression)
+            note_files("replace", store, [target])
+            with store.create(target) as file:
+                with compressing(file, member, compression) as out:
+                    yield out
+                size += file.tell()
+
+        def counted[T](items: Iterable[T], length: Callable[[T], int]) -> Iterator[T]:
+            nonlocal count
+            for item in items:
+                count += length(item)
+                yield item
+
+        if self._max_rows is None:
+            documents = rows.documents() if isinstance(format, Json) else None
+            schema = rows.schema if documents is None else None
+            with creating(path) as out:
+                if isinstance(format, Json) and documents is not None:
+                    write_documents(format, counted(documents, lambda _: 1), out)
+                else:
+                    write_rows(format, schema, counted(rows, len), out)
+            return rows.written(count, size, 1)
+        files = 0
+        for _, pieces in groupby(_cut(counted(rows, len), self._max_rows), key=itemgetter(0)):
+            with creating(numbered(path, files, compression)) as out:
+                write_rows(format, rows.schema, map(itemgetter(1), pieces), out)
+            files += 1
+        # Parts left by an earlier and longer copy would be read as rows of this one.
+        for number in itertools.count(files):
+            if (stale := store.file(numbered(path, number, compression))) is None:
+                break
+            note_files("remove", store, [stale.path])
+            store.delete(stale)
+        return rows.written(count, size, files)
+
+
+def file_to_write(sink: Files, store: FileStore, stem: str, extension: str | None = None) -> str:
+    """The sink's own path if that is a file, and otherwise a name inside it."""
+    path = plain_path(sink, "A sink")
+    if is_named_file(sink, store):
+        return path
+    if stem == Reader.stem:  # Two different copies into one folder must not take the same name.
+        stem += "_" + current_step().key
+    if extension is None:
+        extension = usual_extension(sink.format or Csv())
+    return join(
+        path, re.sub(r'[\\/:*?"<>|]', "_", stem) + extension + SUFFIXES[compression_of("", sink.compression)]
+    )
+
+
+def _cut(batches: Iterable["pa.RecordBatch"], size: int) -> Iterator[tuple[int, "pa.RecordBatch"]]:
+    """Pieces of the batches, each with the number of the file that it goes in."""
+    passed = 0
+    for batch in batches:
+        if not passed and not batch.num_rows:
+            yield 0, batch
+        while batch.num_rows:
+            piece = batch.slice(0, size - passed % size)
+            yield passed // size, piece
+            passed, batch = passed + piece.num_rows, batch.slice(piece.num_rows)

@@ -1,0 +1,1 @@
+"""A file or a REST resource at a URL, as a source."""
