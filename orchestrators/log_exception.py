@@ -1,4 +1,4 @@
-"""Calls a stored procedure. docs/examples.md has the table and the procedure."""
+"""Calls a stored procedure. docs/reference/examples.md has the table and the procedure."""
 
 from activities import sql
 from headrace import Run, pipeline

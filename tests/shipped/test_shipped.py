@@ -78,7 +78,7 @@ def test_branch_copy_reports_a_missing_folder_and_fails(host, receiver):
 
 def test_a_child_logs_the_table_name(host, database):
     assert host.run("log_table", {"table": "Orders"})["error"]["step"] == "log_exception"
-    page = (REPOSITORY / "docs/examples.md").read_text(encoding="utf-8")
+    page = (REPOSITORY / "docs/reference/examples.md").read_text(encoding="utf-8")
     dialect = {"sqlite": "SQLite", "postgres": "PostgreSQL"}[database]
     databases.run(re.search(rf"```sql\n-- {dialect}\n(.*?)```", page, re.DOTALL)[1])
     child_id = host.run("log_table", {"table": "O'Rders; --"})["output"]
