@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from headrace.core import extensions
 from headrace.core.redaction import redact
 from headrace.engine.authoring import catalog
 from headrace.engine.authoring.pipeline import CodePipeline, Pipeline
@@ -23,11 +24,17 @@ def load_project(project: Path) -> list[Pipeline[..., Any]]:
     ):
         forget_project()
     if not folder.is_dir():
+        extensions.activate(extensions.Extensions())
         return []
     if sys.path[:1] != [str(project)]:
         sys.path.insert(0, str(project))
     importlib.invalidate_caches()
-    return load_package(PROJECT_PACKAGE, folder)
+    pipelines = load_package(PROJECT_PACKAGE, folder)
+    modules = [module for name, module in [*sys.modules.items()] if name.partition(".")[0] == PROJECT_PACKAGE]
+    extensions.activate(
+        extensions.Extensions(kind for each in modules for kind in extensions.defined_in(each))
+    )
+    return pipelines
 
 
 def forget_project() -> None:

@@ -1,0 +1,55 @@
+"""The stores, SQL dialects and formats that a project's own modules define.
+
+Defining a class registers nothing. Whoever loads the project collects the classes with `defined_in`, and
+passes them to `activate`.
+"""
+
+from collections.abc import Iterable
+from types import ModuleType
+
+from headrace.core.errors import Fail
+
+
+class Extension:
+    """The base of every class that a project can subclass to add a store, a SQL dialect or a format."""
+
+
+def defined_in(module: ModuleType) -> list[type[Extension]]:
+    """The module's extensions, with those that it imports from anywhere but Headrace."""
+    return [
+        value
+        for value in vars(module).values()
+        if isinstance(value, type)
+        and issubclass(value, Extension)
+        and not value.__module__.startswith("headrace.")
+    ]
+
+
+class Extensions:
+    """One project's extensions."""
+
+    def __init__(self, classes: Iterable[type[Extension]] = ()) -> None:
+        self.classes = tuple(dict.fromkeys(classes))
+
+    def find[T](self, base: type[T], attribute: str, key: str) -> type[T] | None:
+        """The subclass of `base` whose own `attribute`, such as `schemes`, lists the key."""
+        found = [
+            kind for kind in self.classes if issubclass(kind, base) and key in vars(kind).get(attribute, ())
+        ]
+        if len(found) > 1:
+            names = " and ".join(f"{kind.__module__}.{kind.__name__}" for kind in found)
+            raise Fail(f"{names} both have '{key}' in their {attribute}. Remove one.", "InvalidDefinition")
+        return found[0] if found else None
+
+
+_active = Extensions()
+
+
+def activate(extensions: Extensions) -> None:
+    """Use these in place of those of any project that was loaded before."""
+    global _active
+    _active = extensions
+
+
+def active() -> Extensions:
+    return _active
