@@ -14,8 +14,8 @@ from headrace.engine.loops import for_each
 from headrace.engine.runtime.continuations import continue_with
 from headrace.engine.runtime.instance import current_instance
 from headrace.stores.base import Load, Mode
-from headrace.stores.effects import select_to_read
 from headrace.stores.files.base import Changed, Entry
+from headrace.stores.files.effects import select_to_read
 from headrace.transfer.job import BadRowPolicy, Columns, Copied, Job, Layout, Part, total
 
 _PARTS_AT_ONCE = 8

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from headrace.core.errors import Fail
 from headrace.datasets import Files
 from headrace.engine.authoring.activity import activity
-from headrace.stores.effects import note_files
 from headrace.stores.files.base import clean_path, each
+from headrace.stores.files.effects import note_files
 from headrace.stores.files.selection import Pattern, select
 from headrace.stores.files.versions import is_gone
 

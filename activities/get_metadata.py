@@ -9,8 +9,8 @@ from headrace.core.errors import Fail
 from headrace.datasets import Excel, Files, Source
 from headrace.engine.authoring.activity import activity
 from headrace.rows.source import Reader
-from headrace.stores.effects import note_path_read, note_read, select_to_read
 from headrace.stores.files.base import Entry, FileStore, open_store
+from headrace.stores.files.effects import note_path_read, select_to_read
 from headrace.stores.files.selection import Pattern, below, has_extension, in_time, select, stated_as_file
 
 type ItemType = Literal["File", "Folder"]
@@ -71,7 +71,7 @@ def get_metadata(
         md5: Work out a local file's MD5. A blob's is given whenever storage has it.
     """
     reader = stores.reader(dataset)
-    note_read(dataset)
+    stores.note_read(dataset)
     if not isinstance(dataset, Files):
         return _with_columns(Metadata(True), reader) if reader.exists() else Metadata(False)
     store, pattern = open_store(dataset.connection), Pattern(dataset.path)
@@ -130,7 +130,7 @@ def _with_columns(metadata: Metadata, reader: Reader) -> Metadata:
 
 
 def _sheet_names(files: Files) -> list[str]:
-    from headrace.formats.excel import ExcelReader
+    from headrace.formats.excel import ExcelHandler
     from headrace.stores.files.rows import source_file
 
     selection = select_to_read(files)
@@ -140,4 +140,4 @@ def _sheet_names(files: Files) -> list[str]:
             "InvalidOption",
         )
     workbook = source_file(selection, selection.files[0])
-    return ExcelReader(workbook.open, workbook.name, Excel()).sheet_names()
+    return ExcelHandler(workbook.open, workbook.name, Excel()).sheet_names()

@@ -8,7 +8,6 @@ from headrace.core.errors import Fail
 from headrace.datasets import Source
 from headrace.engine.authoring.activity import activity
 from headrace.engine.values.rows import Rows
-from headrace.stores.effects import note_read
 
 
 @activity
@@ -17,6 +16,6 @@ def lookup(dataset: Source, *, limit: int | None = None) -> Rows:
     if limit is not None and (type(limit) is not int or limit < 0):
         raise Fail(f"limit is a whole number, 0 or more, not {limit!r}.", "InvalidOption")
     reader = stores.reader(dataset)
-    note_read(dataset)
+    stores.note_read(dataset)
     with closing(reader.records()) as records:
         return Rows.collect(islice(records, limit))

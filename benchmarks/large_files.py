@@ -30,7 +30,7 @@ def write_csv(path: Path, rows: int) -> None:
 def with_headrace(kind: str, source: str, source_connection: str, sink: str, sink_connection: str) -> None:
     from activities import copy
     from headrace import Files
-    from headrace.formats import format_of
+    from headrace.formats.known import format_of
 
     if kind == "rows":
         import pyarrow.parquet  # noqa: F401

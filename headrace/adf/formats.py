@@ -9,7 +9,7 @@ from headrace.adf.expressions.errors import Invalid
 from headrace.adf.options import Dynamic, Options, Unsupported
 from headrace.datasets import Csv, Excel, Json, Parquet
 from headrace.datasets.formats import Compression, Format
-from headrace.formats.csv_dialect import require_valid
+from headrace.formats.csv.dialect import require_valid
 
 FORMAT_TYPES = ("delimitedtext", "json", "parquet", "excel", "binary")
 # These say where and in what format in one, and are what the API's own tutorials still use.

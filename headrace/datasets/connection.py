@@ -1,5 +1,6 @@
 """How a dataset names its connection, and what that name stands for inside an activity."""
 
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -17,6 +18,12 @@ class Resolved:
     """A connection string, a SQLAlchemy URL, a service URL (with or without a SAS) or a `file:` folder."""
     credential: "TokenCredential | None" = field(default=None, repr=False)
     """The Microsoft Entra identity to sign in as, when `value` carries no secret of its own."""
+
+    @property
+    def scheme(self) -> str:
+        """The URL scheme of `value`, in lower case; empty for a connection string."""
+        found = re.match(r"[A-Za-z][\w+.-]*(?=:)", self.value)
+        return found[0].lower() if found else ""
 
 
 class Resolvable(Protocol):

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import Enum
 from typing import ClassVar
 
+from headrace.datasets.base import Sink
 from headrace.datasets.connection import Connection
 from headrace.datasets.formats import Compression, Format
 
@@ -18,7 +19,7 @@ class Origin(Enum):
 
 
 @dataclass(frozen=True)
-class Files:
+class Files(Sink):
     """A file, a folder or a pattern. The path begins with the container.
 
     In a pattern `*` is any run of characters within a name, `?` is one character and `**` is any

@@ -1,13 +1,36 @@
 """How rows are laid out in a file."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
+
+from headrace.core.extensions import Extension
 
 type Compression = Literal["gzip", "bzip2", "deflate", "zip", "none"]
 
 
+class Format(Extension):
+    """The options of one file format. Subclass it as a frozen dataclass whose fields all have defaults."""
+
+    extensions: ClassVar[tuple[str, ...]] = ()
+    """The file extensions that stand for it, in lower case with the dot. New files get the first."""
+    is_schemaless: ClassVar[bool] = False
+    """Whether each record has keys of its own. If not, files that are read together must share columns."""
+    has_column_types: ClassVar[bool] = False
+    """Whether a column has one type throughout a file. If not, all values are read to find it."""
+    is_writable: ClassVar[bool] = True
+
+    def for_extension(self, extension: str) -> Self:
+        """These options, with those that are left open taken from one of the format's extensions."""
+        return self
+
+    @property
+    def usual_extension(self) -> str:
+        """The extension of a new file."""
+        return self.extensions[0] if self.extensions else ""
+
+
 @dataclass(frozen=True, kw_only=True)
-class Csv:
+class Csv(Format):
     """Delimited text, RFC 4180 unless told otherwise. Values are read as text."""
 
     delimiter: str | None = None
@@ -40,13 +63,20 @@ class Csv:
     dotnet: bool = False
     """Write Booleans and times as ADF does: `True`, `2024-01-31 09:30:00.0000000`."""
 
+    extensions = (".csv", ".txt", ".tsv", ".tab", ".psv")
+    has_column_types = True
+
+    def for_extension(self, extension: str) -> Self:
+        implied = {".tsv": "\t", ".tab": "\t", ".psv": "|"}.get(extension)
+        return replace(self, delimiter=implied) if implied and self.delimiter is None else self
+
     @property
     def nulls(self) -> tuple[str, ...]:
         return (self.null,) if isinstance(self.null, str) else tuple(self.null) or ("",)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Json:
+class Json(Format):
     """One object, an array of objects, or JSON Lines."""
 
     records: str | None = None
@@ -55,15 +85,28 @@ class Json:
     """Write one object a line instead of an array. None does so for .jsonl and .ndjson files."""
     encoding: str = "utf-8"
 
+    extensions = (".json", ".jsonl", ".ndjson")
+    is_schemaless = True
+
+    def for_extension(self, extension: str) -> Self:
+        return replace(self, lines=True) if extension != ".json" and self.lines is None else self
+
+    @property
+    def usual_extension(self) -> str:
+        return ".jsonl" if self.lines else ".json"
+
 
 @dataclass(frozen=True, kw_only=True)
-class Parquet:
+class Parquet(Format):
     codec: Literal["snappy", "gzip", "zstd", "brotli", "lz4", "none"] = "snappy"
     """Used for writing; a file says how it was written."""
 
+    extensions = (".parquet", ".pq")
+    has_column_types = True
+
 
 @dataclass(frozen=True, kw_only=True)
-class Excel:
+class Excel(Format):
     """A sheet of a workbook. It can be read but not written."""
 
     sheet: str | int | None = None
@@ -76,5 +119,5 @@ class Excel:
     null: str = ""
     """The text that stands for null."""
 
-
-type Format = Csv | Json | Parquet | Excel
+    extensions = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+    is_writable = False

@@ -3,13 +3,14 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
+from headrace.datasets.base import Source
 from headrace.datasets.formats import Compression, Format
 from headrace.http.paging import Paging
 from headrace.http.request import Request
 
 
 @dataclass(frozen=True)
-class Http(Request):
+class Http(Request, Source):
     """A source for `copy` and `lookup`. It takes the request options of the `web` activity."""
 
     format: Format | None = None

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.core.errors import Fail
+from headrace.datasets.base import Sink
 from headrace.datasets.connection import Connection
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sql:
+class Sql(Sink):
     """Give one of `table`, `query` and `procedure`. Only a table can be a sink."""
 
     table: str | None = None

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from headrace.datasets.base import Sink
 from headrace.datasets.connection import Connection
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(Sink):
     name: str
     connection: Connection = "storage"
     _: KW_ONLY

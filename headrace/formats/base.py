@@ -1,14 +1,20 @@
-"""What the readers of all formats share: a file to open, and errors that name it."""
+"""The interface that every file format implements, and helpers for text and seeking."""
 
+import codecs
 import io
 import shutil
 import tempfile
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import IO
+from typing import IO, TYPE_CHECKING, ClassVar
 
 from headrace.core.errors import Fail
-from headrace.rows.source import Chunk, Reader
+from headrace.core.extensions import Extension
+from headrace.datasets.formats import Format
+from headrace.rows.source import Chunk, Reader, Record
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 type Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -17,21 +23,51 @@ LONGEST_ROW = 64 << 20
 BUFFER_SIZE = 1 << 20
 
 
-class FileReader[F](Reader):
+class FormatHandler[F: Format](Reader, Extension):
+    """Reads and writes one format. An instance reads one file: override `records`, `batches` or `chunks`.
+
+    Attributes:
+        open: Opens the file as a binary stream, already decompressed. Use it in a `with` statement.
+        name: What errors call the file.
+        format: The dataset's options.
+    """
+
+    formats: ClassVar[tuple[type[Format], ...]] = ()
+    """The formats that a project's handler is for. Built-in ones are listed in `formats/known.py`."""
+
     def __init__(self, open_stream: Opener, name: str, format: F) -> None:
         self.open = open_stream
         self.name = name
         self.format = format
 
+    @classmethod
+    def write(
+        cls, format: F, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"], out: IO[bytes]
+    ) -> None:
+        """Write the batches as one whole file, and leave the stream open."""
+        raise Fail(
+            f"{type(format).__name__} files can be read but not written. Write another format, such as CSV.",
+            "InvalidDataset",
+        )
+
+    @classmethod
+    def record_writer(cls, format: F) -> Callable[[Iterable[Record], IO[bytes]], None] | None:
+        """What writes records as they are, each with its own keys and nesting, if the format can."""
+        return None
+
     def raw_chunks(self) -> Generator[Chunk]:
         """Chunks that need not agree on their types; none at all when the file has no columns."""
         from headrace.rows.records import chunks_of
 
+        if not self.is_schemaless:
+            yield from self.chunks()
+            return
         with closing(self.records()) as records:
             yield from chunks_of(records, self.name)
 
     @contextmanager
     def open_text(self, encoding: str) -> Iterator[IO[str]]:
+        """The file as text. Bytes that are not in that encoding raise an error that names the file."""
         require_encoding(encoding)
         with self.open() as stream:
             try:
@@ -42,6 +78,22 @@ class FileReader[F](Reader):
                     f'encoding, such as {type(self.format).__name__}(encoding="cp1252") or "utf-16".',
                     "InvalidEncoding",
                 ) from None
+
+
+def write_text(pieces: Iterable[bytes], encoding: str, out: IO[bytes]) -> None:
+    """Write pieces of UTF-8 text in the encoding."""
+    require_encoding(encoding)
+    encoder = None if encoding == "utf-8" else codecs.getincrementalencoder(encoding)()
+    for piece in pieces:
+        try:
+            out.write(encoder.encode(piece.decode()) if encoder else piece)
+        except UnicodeEncodeError as error:
+            near = error.object[max(0, error.start - 20) : error.end + 20]
+            raise Fail(
+                f"{encoding} has no character {error.object[error.start]!r}, which is in {near!r}. "
+                "Write UTF-8 instead.",
+                "InvalidEncoding",
+            ) from None
 
 
 def require_encoding(encoding: str) -> None:

@@ -19,7 +19,7 @@ from python_calamine import (
 
 from headrace.core.errors import Fail
 from headrace.datasets import Excel
-from headrace.formats.base import FileReader, seekable
+from headrace.formats.base import FormatHandler, seekable
 from headrace.formats.headers import (
     SAMPLE_ROWS,
     Header,
@@ -43,7 +43,7 @@ _RANGE = re.compile(r"([A-Z]{1,3})([1-9]\d*)?(?::([A-Z]{1,3})([1-9]\d*)?)?")
 type _Row = tuple[int, list[Any]]
 
 
-class ExcelReader(FileReader[Excel]):
+class ExcelHandler(FormatHandler[Excel]):
     def sheet_names(self) -> list[str]:
         with self._workbook() as workbook:
             return workbook.sheet_names
@@ -56,11 +56,11 @@ class ExcelReader(FileReader[Excel]):
     def raw_chunks(self) -> Generator[Chunk]:
         place, names, rows = self._table()
         if names:
-            yield Chunk(batch_of(names, [()] * len(names), place), _places(place, ()))
+            yield Chunk(batch_of(names, [()] * len(names), place), _row_locations(place, ()))
         for group in groups_of(rows):
             numbers, cells = zip(*group, strict=True)
             columns = list(zip(*cells, strict=True))
-            yield Chunk(batch_of(names, columns, place), _places(place, array("l", numbers)))
+            yield Chunk(batch_of(names, columns, place), _row_locations(place, array("l", numbers)))
 
     @contextmanager
     def _workbook(self) -> Iterator[CalamineWorkbook]:
@@ -198,5 +198,5 @@ def _column(letters: str) -> int:
     return sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))) - 1
 
 
-def _places(place: str, numbers: Sequence[int]) -> Callable[[int], str]:
+def _row_locations(place: str, numbers: Sequence[int]) -> Callable[[int], str]:
     return lambda index: f"{place}, row {numbers[index]}"

@@ -5,15 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import PurePosixPath
 from posixpath import dirname, join
 from typing import Any
 from urllib.parse import unquote
 
 from headrace.core.errors import Fail
-from headrace.datasets.formats import Compression, Csv, Excel, Format, Json, Parquet
-from headrace.formats import format_of, implied_format
-from headrace.formats.base import FileReader, Opener
+from headrace.datasets.formats import Compression, Format
+from headrace.formats.base import FormatHandler, Opener
 from headrace.formats.compression import compression_of, decompressed, open_archive, without_suffix
+from headrace.formats.known import format_of, handler_of, implied_format
 from headrace.rows.names import listed, match_names
 from headrace.rows.source import Chunk, Reader, Record
 
@@ -44,27 +45,16 @@ def unpacked(
             yield SourceFile(f"{member} in {file.name}", join(folder, member), open_member)
 
 
-def file_reader(file: SourceFile, format: Format | None) -> FileReader[Any]:
-    match format_of(file.relative, format, file.name):
-        case Csv() as csv:
-            from headrace.formats.csv import CsvReader
-
-            return CsvReader(file.open, file.name, csv)
-        case Json() as json:
-            from headrace.formats.json import JsonReader
-
-            return JsonReader(file.open, file.name, json)
-        case Parquet() as parquet:
-            from headrace.formats.parquet import ParquetReader
-
-            return ParquetReader(file.open, file.name, parquet)
-        case Excel() as excel:
-            from headrace.formats.excel import ExcelReader
-
-            return ExcelReader(file.open, file.name, excel)
+def open_reader(
+    open_stream: Opener, name: str, format: Format | None = None, compression: Compression | None = None
+) -> Reader:
+    """A reader of the rows in one file, which may be compressed or an archive of several."""
+    return MultiFileReader(
+        name, [SourceFile(name, PurePosixPath(name).name, open_stream)], format, compression
+    )
 
 
-class ManyFiles(Reader):
+class MultiFileReader(Reader):
     """Files with a header or a schema must agree on their columns. JSON records need not."""
 
     def __init__(
@@ -81,10 +71,11 @@ class ManyFiles(Reader):
         self._compression = compression
         self._partitioned = partitioned
 
-    def _each_file(self) -> Iterator[tuple[SourceFile, FileReader[Any]]]:
+    def _each_file(self) -> Iterator[tuple[SourceFile, FormatHandler[Any]]]:
         for packed in self._files:
             for file in unpacked(packed, compression_of(packed.name, self._compression)):
-                yield file, file_reader(file, self._format)
+                format = format_of(file.relative, self._format, file.name)
+                yield file, handler_of(format)(file.open, file.name, format)
 
     def _formats(self) -> Iterator[Format | None]:
         """None for an archive, whose contents are not known until it is opened."""
@@ -92,7 +83,7 @@ class ManyFiles(Reader):
 
     @property
     def is_schemaless(self) -> bool:
-        return bool(self._files) and all(isinstance(format, Json) for format in self._formats())
+        return bool(self._files) and all(format and format.is_schemaless for format in self._formats())
 
     def records(self) -> Generator[Record]:
         first: tuple[str, list[str]] | None = None
@@ -101,7 +92,7 @@ class ManyFiles(Reader):
             rename: dict[str, str] | None = None
             with closing(reader.records()) as records:
                 for record in records:
-                    if rename is None and not isinstance(reader.format, Json):
+                    if rename is None and not reader.format.is_schemaless:
                         first = first or (file.name, list(record))
                         rename = _same_columns(*first, file.name, list(record))
                     if rename:
@@ -113,10 +104,8 @@ class ManyFiles(Reader):
 
         # Parsing releases the GIL, so the next chunk is read while the sink takes this one.
         with closing(_read_ahead(self._aligned_chunks())) as chunks:
-            if any(not isinstance(format, Csv | Parquet) for format in self._formats()) or not self._files:
-                yield from settle(chunks)
-            else:
-                yield from _of_one_type(chunks)
+            is_typed = self._files and all(format and format.has_column_types for format in self._formats())
+            yield from _of_one_type(chunks) if is_typed else settle(chunks)
 
     def _aligned_chunks(self) -> Generator[Chunk]:
         import pyarrow as pa
@@ -131,7 +120,7 @@ class ManyFiles(Reader):
                             batch = batch.append_column(
                                 key, pa.repeat(pa.scalar(value, pa.string()), len(batch))
                             )
-                    if not isinstance(reader.format, Json):
+                    if not reader.format.is_schemaless:
                         first = first or (file.name, batch.schema.names)
                         if rename := _same_columns(*first, file.name, batch.schema.names):
                             fields = [batch.field(own).with_name(name) for name, own in rename.items()]

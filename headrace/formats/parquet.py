@@ -1,23 +1,27 @@
-"""Reads Parquet a few megabytes at a time, however large its row groups are."""
+"""Parquet. It is read a few megabytes at a time, however large its row groups are."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, get_args, get_type_hints
 
 import pyarrow as pa
-from pyarrow.parquet import ParquetFile
+from pyarrow.parquet import ParquetFile, ParquetWriter
 
 from headrace.core.errors import Fail
 from headrace.datasets import Parquet
-from headrace.formats.base import BUFFER_SIZE, FileReader, seekable
+from headrace.formats.base import BUFFER_SIZE, FormatHandler, seekable
 from headrace.rows.names import require_distinct
 from headrace.rows.records import NESTED, is_nested
 from headrace.rows.source import Chunk, rows_from
 from headrace.rows.text import plain
 
+_ROW_GROUP_BYTES = 16 << 20
+_CODECS = get_args(get_type_hints(Parquet)["codec"])
 _BATCH_BYTES = 2 << 20
 _MOST_BATCH_ROWS = 1 << 15
 
 
-class ParquetReader(FileReader[Parquet]):
+class ParquetHandler(FormatHandler[Parquet]):
     def chunks(self) -> Generator[Chunk]:
         with seekable(self.open) as stream:
             try:
@@ -45,7 +49,38 @@ class ParquetReader(FileReader[Parquet]):
                     "InvalidParquet",
                 ) from None
 
-    raw_chunks = chunks
+    @classmethod
+    def write(
+        cls, format: Parquet, schema: pa.Schema, batches: Iterable[pa.RecordBatch], out: IO[bytes]
+    ) -> None:
+        if format.codec not in _CODECS:
+            raise Fail(
+                f"A Parquet codec is one of {', '.join(_CODECS)}, not {format.codec!r}.", "InvalidDataset"
+            )
+        # Spark and Synapse cannot read a column of the null type.
+        schema = pa.schema(
+            field.with_type(pa.string()) if pa.types.is_null(field.type) else field for field in schema
+        )
+        with ParquetWriter(out, schema, compression=format.codec) as writer, ThreadPoolExecutor(1) as pool:
+            writing: Future[None] | None = None
+            for group in _row_groups(batches):
+                if writing:
+                    writing.result()
+                writing = pool.submit(writer.write_table, group.cast(schema))
+            if writing:
+                writing.result()
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        size += batch.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(group)
+            group, size = [], 0
+    if group:
+        yield pa.Table.from_batches(group)
 
 
 def _plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -95,3 +95,10 @@ def holds_any(text: pa.Array, characters: str) -> bool:
     """A test of a whole column at once, far quicker than one of each value. It may err towards yes."""
     data = text_bytes(text)
     return any(character.encode() in data for character in characters)
+
+
+def joined(*parts: str | pa.Array, **options: object) -> pa.Array:
+    """Join texts row by row. The last part is the separator."""
+    # Arrow infers the type of a bare string slowly, so each is given its type.
+    typed = (pa.scalar(part, pa.string()) if isinstance(part, str) else part for part in parts)
+    return pc.binary_join_element_wise(*typed, **options)

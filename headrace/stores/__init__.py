@@ -1,49 +1,64 @@
-"""Stores: where rows and files are read and written. Each loads its own libraries when first used."""
+"""Stores: where rows and files are read and written.
 
+A new kind of dataset is a `Source` or a `Sink` with a `Store`. A new place for files is a `FileStore`, in
+`files/`, and a new SQL dialect is a `Database`, in `sql/`.
+"""
+
+from typing import Any
+
+from headrace.core import extensions
 from headrace.core.errors import Fail
 from headrace.datasets import Files, Http, Sink, Source, Sql, Table
-from headrace.rows.source import Reader
-from headrace.stores.base import Writer
+from headrace.datasets.connection import Resolved
+from headrace.rows.source import Reader, Written
+from headrace.stores.base import Load, Store, Writer
+
+__all__ = ["Load", "Reader", "Resolved", "Sink", "Source", "Store", "Writer", "Written"]
+
+BUILT_IN: dict[type[Source], str] = {
+    Files: "headrace.stores.files.store:FilesStore",
+    Sql: "headrace.stores.sql.store:SqlStore",
+    Table: "headrace.stores.table.store:TableStore",
+    Http: "headrace.stores.http.store:HttpStore",
+}
+
+
+def source_store(source: Source) -> Store[Any]:
+    return _store(source, Source)
+
+
+def sink_store(sink: Sink) -> Store[Any]:
+    return _store(sink, Sink)
 
 
 def reader(source: Source) -> Reader:
-    match source:
-        case Files():
-            from headrace.stores.files.rows import FilesReader
-
-            return FilesReader(source)
-        case Sql():
-            from headrace.stores.sql.reader import SqlReader
-
-            return SqlReader(source)
-        case Table():
-            from headrace.stores.table.reader import TableReader
-
-            return TableReader(source)
-        case Http():
-            from headrace.stores.http.reader import HttpReader
-
-            return HttpReader(source)
-    raise _not_a_dataset(source, "source", "Files, Sql, Table or Http")
+    return source_store(source).reader()
 
 
 def writer(sink: Sink) -> Writer:
-    match sink:
-        case Files():
-            from headrace.stores.files.rows import FilesWriter
-
-            return FilesWriter(sink)
-        case Sql():
-            from headrace.stores.sql.writer import SqlWriter
-
-            return SqlWriter(sink)
-        case Table():
-            from headrace.stores.table.writer import TableWriter
-
-            return TableWriter(sink)
-    raise _not_a_dataset(sink, "sink", "Files, Sql or Table")
+    return sink_store(sink).writer()
 
 
-def _not_a_dataset(value: object, role: str, kinds: str) -> Fail:
-    hint = f' For a path, write Files("{value}").' if isinstance(value, str) else ""
-    return Fail(f"A {role} is one of {kinds}, not {type(value).__name__}.{hint}", "InvalidDataset")
+def note_read(source: Source) -> None:
+    source_store(source).note_read()
+
+
+def _store(dataset: object, role: type[Source]) -> Store[Any]:
+    name = type(dataset).__name__
+    if not isinstance(dataset, role):
+        *others, last = (kind.__name__ for kind in BUILT_IN if issubclass(kind, role))
+        hint = f' For a path, write Files("{dataset}").' if isinstance(dataset, str) else ""
+        raise Fail(
+            f"A {role.__name__.lower()} is one of {', '.join(others)} or {last}, not {name}.{hint}",
+            "InvalidDataset",
+        )
+    kind: type[Store[Any]] | None = extensions.implementation(
+        Store, "datasets", type(dataset).__mro__, BUILT_IN
+    )
+    if kind is None:
+        raise Fail(
+            f"The dataset {name} has no store. In a module under pipelines/, define a Store with "
+            f"datasets = ({name},).",
+            "InvalidDataset",
+        )
+    return kind(dataset)

@@ -68,11 +68,14 @@ def _service_url(name: str, service: Service) -> str | None:
 
 
 def local_folder(resolved: Resolved) -> Path | None:
+    """The connection's folder, if it is a `file:` one."""
+    return folder_of(resolved) if resolved.scheme == "file" else None
+
+
+def folder_of(resolved: Resolved) -> Path:
     """The folder that a `file:` connection names; a relative one is inside the project."""
-    if not resolved.value.startswith("file:"):
-        return None
-    location = resolved.value.removeprefix("file:")
-    folder = Path.from_uri(resolved.value) if location.startswith("//") else Path(url2pathname(location))
+    location = resolved.value.partition(":")[2]
+    folder = Path.from_uri(f"file:{location}") if location.startswith("//") else Path(url2pathname(location))
     return settings.project_folder() / folder.expanduser()
 
 

@@ -10,14 +10,14 @@ from typing import IO, Self
 
 from headrace.core.current_step import current_step
 from headrace.datasets import Csv, Files
-from headrace.formats import implied_format
 from headrace.formats.compression import compression_of
+from headrace.formats.known import implied_format
 from headrace.rows.json_values import ENCODER, loads
 from headrace.rows.rejects import Rejects
 from headrace.rows.source import BadRow, Reader, Record
 from headrace.stores.base import Load
-from headrace.stores.effects import note_files
 from headrace.stores.files.base import open_store
+from headrace.stores.files.effects import note_files
 from headrace.stores.files.rows import FilesWriter, file_to_write, numbered
 from headrace.transfer.job import BadRowPolicy
 

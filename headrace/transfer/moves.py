@@ -16,13 +16,12 @@ from headrace.core import clock
 from headrace.core.current_step import as_step, current_step, current_stop, services
 from headrace.core.errors import Fail, Transient
 from headrace.core.ids import digest
-from headrace.datasets import Files, Sink, Sql, Table
+from headrace.datasets import Files, Sink
 from headrace.rows.source import Reader
-from headrace.stores.effects import note_files, place_of
 from headrace.stores.files.base import Changed, Entry, FileStore, each, open_store
-from headrace.stores.files.selection import below, plain_path
+from headrace.stores.files.effects import note_files
+from headrace.stores.files.selection import below
 from headrace.transfer import receipts, run
-from headrace.transfer.emptying import empties_sink, is_empty_table
 from headrace.transfer.job import Copied, Job, Part, Task
 from headrace.transfer.receipts import Receipt, file_id
 
@@ -117,7 +116,7 @@ def _copy_the_rest(job: Job, source: Files, part: Part, listed: int) -> Moved:
     found = _settled(tasks)
     # The very same copy is made again, which adds nothing and gives its counters.
     key = _key_for(job, part, tasks.keys() - _copied(each for each in found if each.step != step.key))
-    done = _copied(each for each in found if each.key != key or isinstance(job.sink, Sql))
+    done = _copied(each for each in found if each.key != key or _records_commits(job))
     done -= _needed_again(job, part, found, done & tasks.keys())
     left = {id: task for id, task in tasks.items() if id not in done}
     # Not even `before` runs for files that another move took, or it would delete the rows that they gave.
@@ -130,10 +129,11 @@ def _needed_again(job: Job, part: Part, found: list[Receipt], done: set[str]) ->
     or would go now, the files are all that is left of them."""
     if not (done and part.is_merged):
         return set()
-    place = place_of(job.sink)
-    here = done & _copied(each for each in found if each.place == place)
-    would_go = here and len(done) < len(part.tasks) and empties_sink(job)
-    return here if would_go or (here and is_empty_table(job.sink)) else set()
+    sink = stores.sink_store(job.sink)
+    address = sink.address()
+    here = done & _copied(each for each in found if each.place == address)
+    would_go = here and len(done) < len(part.tasks) and sink.is_emptied_by(job.load)
+    return here if would_go or (here and sink.has_lost_its_rows()) else set()
 
 
 def _copy(job: Job, source: Files, part: Part, tasks: dict[str, Task], earlier: list[Receipt]) -> Copied:
@@ -146,7 +146,7 @@ def _copy(job: Job, source: Files, part: Part, tasks: dict[str, Task], earlier: 
             group=step.group,
             key=key,
             sink=services().values(step.group).pack(job.sink),
-            place=place_of(job.sink),
+            place=stores.sink_store(job.sink).address(),
             status="copying",
             files={id: _proof(job, task, key) for id, task in tasks.items()},
         )
@@ -169,10 +169,14 @@ def _copy(job: Job, source: Files, part: Part, tasks: dict[str, Task], earlier: 
     return copied
 
 
+def _records_commits(job: Job) -> bool:
+    return stores.sink_store(job.sink).records_commits
+
+
 def _key_for(job: Job, part: Part, files: Iterable[str]) -> str:
     """A merged file is named after it, and must not be replaced by a later try that takes other files."""
     key = current_step().key
-    return digest(key, *sorted(files)) if part.is_merged and not isinstance(job.sink, Sql) else key
+    return digest(key, *sorted(files)) if part.is_merged and not _records_commits(job) else key
 
 
 def _proof(job: Job, task: Task, key: str) -> str:
@@ -212,22 +216,14 @@ def _outcome(receipt: Receipt, in_earlier_receipts: set[str]) -> Receipt:
         return receipt
     try:
         sink: Sink = services().values(receipt.group).unpack(receipt.sink)
-        if isinstance(sink, Table):
+        with as_step(replace(current_step(), key=receipt.key, group=receipt.group)):
+            arrived = stores.sink_store(sink).arrived(receipt.files)
+        if arrived is None:
             begun = {id: "" for id in receipt.files if id not in in_earlier_receipts}
             return structs.replace(receipt, status="unfinished", files=begun)
-        arrived = _found_in(sink, receipt)
     except Transient:
         raise
     except Fail:  # That sink can no longer be asked, and to copy the files again loses nothing.
         arrived = {}
     current_stop().check()  # An interrupted search finds nothing.
     return structs.replace(receipt, status="copied", files=arrived)
-
-
-def _found_in(sink: Files | Sql, receipt: Receipt) -> dict[str, str]:
-    if isinstance(sink, Sql):
-        with as_step(replace(current_step(), key=receipt.key, group=receipt.group)):
-            return receipt.files if stores.writer(sink).recorded() else {}
-    store, folder = open_store(sink.connection), plain_path(sink, "A sink")
-    names = {name for name in set(receipt.files.values()) if name and any(store.children(folder, name))}
-    return {id: name for id, name in receipt.files.items() if name in names}

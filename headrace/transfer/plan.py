@@ -8,13 +8,19 @@ from pathlib import PurePosixPath
 
 from headrace.core.current_step import current_step
 from headrace.core.errors import Fail
-from headrace.datasets import Csv, Excel, Files
+from headrace.datasets import Csv, Files
 from headrace.datasets.formats import Compression, Format
-from headrace.formats import BY_EXTENSION, extension_of, format_of, implied_format, usual_extension
 from headrace.formats.compression import SUFFIXES, compression_of, without_suffix
+from headrace.formats.known import (
+    extension_of,
+    format_for_extension,
+    format_of,
+    implied_format,
+    require_format,
+)
 from headrace.formats.multi_file import unpacked
-from headrace.stores.effects import select_to_read
 from headrace.stores.files.base import Entry, FileStore, clean_path, join, open_store
+from headrace.stores.files.effects import select_to_read
 from headrace.stores.files.rows import is_named_file, require_file_load, source_file, with_rows
 from headrace.stores.files.selection import Selection, has_extension, plain_path
 from headrace.transfer.job import Job, Part, Task
@@ -30,6 +36,7 @@ def plan(job: Job, source: Files) -> tuple[list[Part], int]:
     store = open_store(sink.connection) if sink else None
     if sink and store:
         require_file_load(job.load)
+        require_format(sink.format)
         selection = _without_sink(selection, store, plain_path(sink, "A sink"))
     if isinstance(job.bad_rows, Files):
         rejects, path = open_store(job.bad_rows.connection), plain_path(job.bad_rows, "bad_rows")
@@ -115,7 +122,7 @@ def _implies_rows(names: list[str], sink: Files, is_named: bool, is_merged: bool
 
 def _table_format(name: str) -> Format | None:
     """A .txt file can hold anything."""
-    return None if extension_of(name) == ".txt" else BY_EXTENSION.get(extension_of(name))
+    return None if extension_of(name) == ".txt" else format_for_extension(extension_of(name))
 
 
 def source_compression(source: Files, file: Entry, as_rows: bool) -> Compression:
@@ -127,7 +134,7 @@ def sink_format(source: Files, sink: Files, name: str) -> Format:
     if sink.format:
         return sink.format
     own = format_of(name, source.format)
-    return Csv() if isinstance(own, Excel) else type(own)()
+    return type(own)() if own.is_writable else Csv()
 
 
 class _Naming:
@@ -175,8 +182,8 @@ class _Naming:
             extension = self._job.extension
         elif self._as_rows:
             format = sink_format(self._source, self._sink, relative)
-            if type(BY_EXTENSION.get(extension.lower())) is not type(format):
-                extension = usual_extension(format)
+            if extension.lower() not in format.extensions:
+                extension = format.usual_extension
         return join(
             self._path, clean_path(stem + extension) + SUFFIXES[compression_of("", self._sink.compression)]
         )

@@ -11,16 +11,16 @@ from typing import IO
 
 from headrace import stores
 from headrace.core.errors import Fail
-from headrace.datasets import Csv, Files, Http, Json
+from headrace.datasets import Files
 from headrace.datasets.formats import Format
-from headrace.formats import BY_EXTENSION, extension_of, implied_format, usual_extension
 from headrace.formats.base import BUFFER_SIZE, Opener
 from headrace.formats.compression import add_member, compressing, compression_of, without_suffix
-from headrace.formats.multi_file import ManyFiles, SourceFile, unpacked
+from headrace.formats.known import extension_of, format_for_extension, implied_format
+from headrace.formats.multi_file import MultiFileReader, SourceFile, unpacked
 from headrace.rows.source import Download, Reader, Written
 from headrace.stores.base import Load, Writer
-from headrace.stores.effects import note_files, note_load, note_read
 from headrace.stores.files.base import Entry, FileStore, each, open_store
+from headrace.stores.files.effects import note_files
 from headrace.stores.files.rows import (
     FilesReader,
     FilesWriter,
@@ -41,8 +41,9 @@ _SMALL_FILE = 1 << 20
 
 def recorded(job: Job) -> Copied | None:
     """What an earlier delivery of this step committed. The source may be gone by now."""
-    writer = stores.writer(job.sink)
-    note_load(job.sink, job.load)
+    store = stores.sink_store(job.sink)
+    writer = store.writer()
+    store.note_load(job.load)
     if (written := writer.recorded()) is None:
         return None
     if written.skipped_file and isinstance(job.bad_rows, Files):
@@ -54,11 +55,11 @@ def recorded(job: Job) -> Copied | None:
 def reading(job: Job) -> Iterator[None]:
     """Notes the source. A copy that fails before it comes to its sink still says what it would write."""
     try:
-        note_read(job.source)
+        stores.note_read(job.source)
         yield
     except Exception:
         with suppress(Fail):
-            note_load(job.sink, job.load)
+            stores.sink_store(job.sink).note_load(job.load)
             if isinstance(sink := job.sink, Files) and is_named_file(
                 sink, store := open_store(sink.connection)
             ):
@@ -69,15 +70,14 @@ def reading(job: Job) -> Iterator[None]:
 
 def copy_from_reader(job: Job) -> Copied:
     """A copy from anything but files."""
-    reader = stores.reader(job.source)
+    source = stores.source_store(job.source)
+    reader = source.reader()
     if not isinstance(job.sink, Files):
         return _copy_rows_once(reader, stores.writer(job.sink), job)
     require_file_load(job.load)
     if not job.needs_rows and (download := reader.download()):
         return _download(download, job, job.sink)
-    return _copy_rows_once(
-        reader, _one_file(job, job.sink, reader.stem, Json() if isinstance(job.source, Http) else Csv()), job
-    )
+    return _copy_rows_once(reader, _one_file(job, job.sink, reader.stem, source.export_format), job)
 
 
 def copy_part(job: Job, source: Files, part: Part, row_keys: Mapping[str, str] = {}) -> Copied:
@@ -128,12 +128,12 @@ def _names_inside(selection: Selection, file: Entry, source: Files) -> list[str]
 
 def _one_file(job: Job, sink: Files, stem: str, usual: Format) -> Writer:
     """A writer to the sink if it names a file, or else to a new file in the usual format inside it."""
-    extension = usual_extension(sink.format or usual) if job.extension is None else job.extension
+    extension = (sink.format or usual).usual_extension if job.extension is None else job.extension
     store = open_store(sink.connection)
     path = file_to_write(sink, store, stem, extension)
     require_bad_rows_apart(job, store, [path])
     note_files("replace", store, [first_written(sink, path, job.max_rows_per_file)])
-    if path.endswith(extension) and extension not in BY_EXTENSION:
+    if path.endswith(extension) and not format_for_extension(extension):
         sink = replace(sink, format=sink.format or usual)
     return FilesWriter(sink, path=path, max_rows=job.max_rows_per_file)
 
@@ -150,7 +150,7 @@ def _copy_rows(reader: Reader, writer: Writer, job: Job, bad_rows: BadRows) -> W
     with closing(RowStream.of(reader, bad_rows)) as rows:
         load = job.load
         if isinstance(reader, FilesReader) and not (reader.is_schemaless or rows.schema.names):
-            # Having found nothing is no reason to empty the sink, but `before` is the user's own word.
+            # With no files to copy, the sink is not emptied. An explicit `before` still runs.
             if not load.before:
                 return rows.written(0)
             load = Load(before=load.before)
@@ -279,6 +279,6 @@ class _FileByFile:
         sink = self._sink
         if not implied_format(target, sink.compression):
             sink = replace(sink, format=sink_format(self._source, sink, file.relative))
-        reader = ManyFiles(file.name, [file], self._source.format, "none", self._source.partitioned)
+        reader = MultiFileReader(file.name, [file], self._source.format, "none", self._source.partitioned)
         writer = FilesWriter(sink, path=target, max_rows=self._job.max_rows_per_file)
         return _copied(_copy_rows(reader, writer, self._job, bad_rows))

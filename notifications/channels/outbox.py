@@ -37,7 +37,7 @@ def send(message: Message, connection: Connection) -> bool:
     with suppress(OSError):  # The first try's message stays. Writing it again clears up after a killed try.
         content = (folder / name).read_bytes()
     try:
-        with FolderStore(folder).create(name) as file:
+        with FolderStore(Resolved(connection.name, connection.address)).create(name) as file:
             file.write(content)
     except Fail as error:
         error.message = f"The outbox {folder} cannot be written to: {error.message}"

@@ -114,8 +114,8 @@ def test_a_missing_source_fails_by_name_and_metadata_says_so(store, given, disk)
 
 @every(FILES + TABLES[:3])
 def test_a_copy_that_fails_late_leaves_what_was_there(store, given, disk, monkeypatch):
-    monkeypatch.setattr("headrace.formats.csv.PIECE_SIZE", 1000)
-    monkeypatch.setattr("headrace.formats.csv._HEAD_SIZE", 1000)
+    monkeypatch.setattr("headrace.formats.csv.handler.PIECE_SIZE", 1000)
+    monkeypatch.setattr("headrace.formats.csv.handler._HEAD_SIZE", 1000)
     copy(given(ROWS), store, create=True)
     broken = disk.holding("broken.csv", "id,value\n" + "1,fine\n" * 900 + "2,one,too many\n")
     assert "broken.csv, row 901 (line 902)" in failure(copy, broken, store, mode="replace").message

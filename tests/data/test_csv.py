@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from headrace import Csv, Parquet
-from headrace.formats import csv as csv_module
-from headrace.formats import open_reader
-from headrace.formats.writing import write_rows
+from headrace.formats.csv import handler as csv_module
+from headrace.formats.known import handler_of
+from headrace.formats.multi_file import open_reader
 from tests.data.places import copy, failure, lookup
 
 CLEAN = [{"id": "1", "name": "Ann Lee"}, {"id": "2", "name": "Bo"}]
@@ -25,7 +25,7 @@ def read(content, format=None):
 
 def written(format, **columns):
     table, out = pa.table(columns), io.BytesIO()
-    write_rows(format, table.schema, table.to_batches(), out)
+    handler_of(format).write(format, table.schema, table.to_batches(), out)
     return out.getvalue()
 
 

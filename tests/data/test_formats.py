@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from headrace import Csv, Excel, Json, Parquet
-from headrace.formats import open_reader
-from headrace.formats.writing import write_rows
+from headrace.formats.known import handler_of
+from headrace.formats.multi_file import open_reader
 from headrace.rows.stream import RowStream
 from tests.data.places import copy, failure, get_metadata, lookup, workbook
 
@@ -86,7 +86,7 @@ documents = st.recursive(
     st.booleans(),
 )
 def test_json_round_trips_wherever_the_window_ends(disk, monkeypatch, records, window, as_lines):
-    monkeypatch.setattr("headrace.formats.json._READ_SIZE", window)
+    monkeypatch.setattr("headrace.formats.json.handler._READ_SIZE", window)
     text = "\n".join(map(json.dumps, records)) + "\n" if as_lines else json.dumps(records, indent=1)
     copy(disk.holding("x.json", text, Json(lines=as_lines)), disk.files("y.json"))
     assert json.loads(disk.read("y.json")) == records
@@ -157,7 +157,7 @@ def test_every_type_round_trips(format, rows):
     ]
     table = pa.table({"row": range(len(rows))} | {f"c{index}": array for index, array in enumerate(arrays)})
     out = io.BytesIO()
-    write_rows(format, table.schema, table.to_batches(), out)
+    handler_of(format).write(format, table.schema, table.to_batches(), out)
     reader = open_reader(lambda: io.BytesIO(out.getvalue()), "x", format)
     assert pa.Table.from_batches(RowStream.of(reader).fit(table.schema, "t")).to_pylist() == table.to_pylist()
 

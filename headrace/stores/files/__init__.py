@@ -1,1 +1,5 @@
-"""Files in a folder or in Blob Storage."""
+"""Files in any file store. To add a store, subclass `FileStore`."""
+
+from headrace.stores.files.base import Changed, Entry, FileStore
+
+__all__ = ["Changed", "Entry", "FileStore"]

@@ -1,4 +1,4 @@
-"""The one interface over places that hold files. A new kind of place is one subclass."""
+"""The interface that every file store implements, and the table of the built-in ones."""
 
 import shutil
 from abc import ABC, abstractmethod
@@ -6,13 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime
-from typing import IO, NamedTuple
+from typing import IO, ClassVar, NamedTuple
 
+from headrace.core import extensions
 from headrace.core.current_step import in_this_step
+from headrace.core.drivers import needing_driver
 from headrace.core.errors import Fail, Transient
-from headrace.datasets.connection import Connection
+from headrace.datasets.connection import Connection, Resolved
 from headrace.formats.base import BUFFER_SIZE
-from headrace.stores.connections import local_folder, resolve
+from headrace.stores.connections import resolve
+
+BUILT_IN = {
+    "file": "headrace.stores.files.folder:FolderStore",
+    # A storage connection string has no scheme.
+    **dict.fromkeys(("", "http", "https"), "headrace.stores.files.blob:BlobStore"),
+}
 
 
 class Entry(NamedTuple):
@@ -31,16 +39,26 @@ class Entry(NamedTuple):
 
 
 class Changed(Transient):
+    """The version of a file that was listed is no longer there."""
+
     def __init__(self, path: str) -> None:
         super().__init__(f"{path} was changed or removed after it was listed.", "SourceChanged")
         self.path = path
 
 
-class FileStore(ABC):
-    """Paths have `/` between their parts and none at either end; the empty path is the root."""
+class FileStore(ABC, extensions.Extension):
+    """Somewhere that holds files. One is constructed for each use, so that should do no I/O.
 
+    Paths have `/` between their parts and none at either end; the empty path is the root.
+    """
+
+    schemes: ClassVar[tuple[str, ...]] = ()
+    """The URL schemes that a project's store is for, in lower case. Built-in ones are in `BUILT_IN`."""
     threads = 1
     """How many small files are best handled at once."""
+
+    def __init__(self, connection: Resolved) -> None:
+        self.connection = connection
 
     @abstractmethod
     def address(self, path: str) -> str:
@@ -51,10 +69,12 @@ class FileStore(ABC):
         return path
 
     @abstractmethod
-    def file(self, path: str) -> Entry | None: ...
+    def file(self, path: str) -> Entry | None:
+        """The file at the path, if there is one."""
 
-    @abstractmethod
-    def folder(self, path: str) -> Entry | None: ...
+    def folder(self, path: str) -> Entry | None:
+        """The folder at the path, if there is one. By default a folder exists while it holds something."""
+        return Entry(path, is_folder=True) if not path or any(self.children(path)) else None
 
     @abstractmethod
     def children(self, folder: str, prefix: str = "") -> Iterator[Entry]:
@@ -72,25 +92,29 @@ class FileStore(ABC):
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
         """A stream that replaces the file, all at once, if the block ends without an error."""
-        with watched(self, path), self._create(path) as out:
+        with watched(self, path), self.open_to_replace(path) as out:
             yield out
 
     @abstractmethod
-    def _create(self, path: str) -> AbstractContextManager[IO[bytes]]: ...
+    def open_to_replace(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """The store's part of `create`.
+
+        Call `current_step().stop.before_commit()` just before the file appears: it raises after a cancel.
+        """
 
     @abstractmethod
     def delete(self, file: Entry) -> None:
         """Delete that version of the file, if it is still there; raises Changed if another is."""
 
-    @abstractmethod
     def remove_empty_folders(self, folder: str) -> None:
         """Remove the folder and those below it, as far as they are empty. A container stays."""
 
-    @abstractmethod
     def details(self, entry: Entry, with_md5: bool) -> tuple[datetime | None, str | None]:
         """When it was created, and the base64 MD5 of its content, where the store knows."""
+        return None, None
 
     def copy_from(self, source: "FileStore", file: Entry, path: str) -> None:
+        """Copy a file's bytes here. Override it where the server can copy by itself."""
         with self.create(path) as out, source.open(file) as stream:
             shutil.copyfileobj(stream, out, BUFFER_SIZE)
             if out.tell() != file.size:
@@ -111,13 +135,18 @@ def watched(store: FileStore, path: str) -> Iterator[None]:
 
 def open_store(connection: Connection) -> FileStore:
     resolved = resolve(connection, "blob")
-    if folder := local_folder(resolved):
-        from headrace.stores.files.folder import FolderStore
-
-        return FolderStore(folder)
-    from headrace.stores.files.blob import BlobStore
-
-    return BlobStore(resolved)
+    with needing_driver(resolved.name):
+        kind: type[FileStore] | None = extensions.implementation(
+            FileStore, "schemes", [resolved.scheme], BUILT_IN
+        )
+        if kind:
+            return kind(resolved)
+    raise Fail(
+        f"No file store is known for the URL scheme of the connection '{resolved.name}'. Set it to a storage "
+        "connection string, an https address with a SAS or a folder such as file:data, or define a FileStore "
+        "for that scheme in a module under pipelines/.",
+        "InvalidConnection",
+    )
 
 
 def clean_path(path: str) -> str:

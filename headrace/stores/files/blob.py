@@ -19,6 +19,7 @@ from azure.storage.blob import BlobClient, BlobPrefix, BlobServiceClient, genera
 from headrace.core.current_step import in_this_step
 from headrace.core.errors import Fail
 from headrace.datasets.connection import Resolved
+from headrace.http.identity import access_token
 from headrace.stores.azure import storage_client, storage_errors
 from headrace.stores.files.base import Changed, Entry, FileStore, each, join, watched
 from headrace.stores.files.blob_streams import Download, Upload, block_id, fetch, pinned
@@ -32,9 +33,9 @@ _CONTAINER = re.compile(r"(?=.{3,63}$)[a-z0-9]+(-[a-z0-9]+)*|\$(root|web|logs)")
 class BlobStore(FileStore):
     threads = 16
 
-    def __init__(self, resolved: Resolved) -> None:
-        self._resolved = resolved
-        self._service = storage_client(BlobServiceClient, resolved, "blob", stoppable=True)
+    def __init__(self, connection: Resolved) -> None:
+        super().__init__(connection)
+        self._service = storage_client(BlobServiceClient, connection, "blob", stoppable=True)
         self._fetch = in_this_step(fetch)  # A reader may open a file on a thread of its own.
         self._url = urlsplit(self._service.url)
         self._domain = self._url.netloc.lower().rpartition(".blob.")[2]
@@ -96,7 +97,7 @@ class BlobStore(FileStore):
 
     def children(self, folder: str, prefix: str = "") -> Iterator[Entry]:
         if not folder:
-            with storage_errors(f"The containers of '{self._resolved.name}'"):
+            with storage_errors(f"The containers of '{self.connection.name}'"):
                 for container in self._service.list_containers(prefix or None):
                     yield Entry(container.name, modified=container.last_modified, is_folder=True)
             return
@@ -120,7 +121,7 @@ class BlobStore(FileStore):
             yield stream
 
     @contextmanager
-    def _create(self, path: str) -> Iterator[IO[bytes]]:
+    def open_to_replace(self, path: str) -> Iterator[IO[bytes]]:
         with Upload(path, in_this_step(partial(self._write_to, path))) as upload:
             yield cast(IO[bytes], upload)
             upload.commit()
@@ -231,10 +232,8 @@ class BlobStore(FileStore):
             query = generate_blob_sas(
                 account, container, name, account_key=key, permission="r", expiry=expiry
             )
-        elif self._resolved.credential:
-            from headrace.http.identity import access_token
-
-            bearer = "Bearer " + access_token(self._resolved.credential, "https://storage.azure.com/")
+        elif self.connection.credential:
+            bearer = "Bearer " + access_token(self.connection.credential, "https://storage.azure.com/")
         location = f"{self._url.path.rstrip('/')}/{quote(path)}"
         return self._url._replace(path=location, query=query).geturl(), bearer
 

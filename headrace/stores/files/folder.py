@@ -20,7 +20,9 @@ from headrace.core.current_step import current_step, current_stop
 from headrace.core.errors import Fail, Transient
 from headrace.core.stop import Stop
 from headrace.core.takeover import last_takeover
+from headrace.datasets.connection import Resolved
 from headrace.formats.base import BUFFER_SIZE
+from headrace.stores.connections import folder_of
 from headrace.stores.files.base import Changed, Entry, FileStore, join
 
 _PARTIAL = ".headrace-partial"
@@ -32,8 +34,9 @@ _OWN_FILES = ".tables.db"
 class FolderStore(FileStore):
     threads = 4
 
-    def __init__(self, root: Path) -> None:
-        self._root = root.resolve()
+    def __init__(self, connection: Resolved) -> None:
+        super().__init__(connection)
+        self._root = folder_of(connection).resolve()
         self._stop = current_stop()
 
     def _locate(self, path: str) -> Path:
@@ -105,7 +108,7 @@ class FolderStore(FileStore):
                 _require_same(file, os.fstat(stream.fileno()))
 
     @contextmanager
-    def _create(self, path: str) -> Iterator[IO[bytes]]:
+    def open_to_replace(self, path: str) -> Iterator[IO[bytes]]:
         target = self._locate(path)
         partial = _new_partial(target.parent)
         new_folders = (

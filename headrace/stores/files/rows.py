@@ -17,13 +17,13 @@ from headrace.core.current_step import current_step
 from headrace.core.errors import Fail
 from headrace.datasets import Csv, Files, Json
 from headrace.datasets.formats import Compression
-from headrace.formats import format_of, implied_format, usual_extension
 from headrace.formats.compression import SUFFIXES, compressing, compression_of, without_suffix
-from headrace.formats.multi_file import ManyFiles, SourceFile
+from headrace.formats.known import format_of, handler_of, implied_format
+from headrace.formats.multi_file import MultiFileReader, SourceFile
 from headrace.rows.source import Chunk, Reader, Record, Written
 from headrace.stores.base import Load, Writer
-from headrace.stores.effects import note_files, select_to_read
 from headrace.stores.files.base import Entry, FileStore, each, join, open_store
+from headrace.stores.files.effects import note_files, select_to_read
 from headrace.stores.files.selection import Selection, has_extension, plain_path, stated_as_file
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _SMALL_FILE = 1 << 19
 _LARGEST_BLANK = 6
 _BLANK_BYTES = codecs.BOM_UTF8 + codecs.BOM_UTF16 + b" \t\r\n\0"
-_LITTER = re.compile(
+_NOT_DATA = re.compile(
     r"\._.*|~\$.*|\..*\.crc|_(committed|started)_\d+|_SUCCESS|_(common_)?metadata"
     r"|\.DS_Store|Thumbs\.db|desktop\.ini"
 )
@@ -63,7 +63,7 @@ class FilesReader(Reader):
             SourceFile(file.path, selection.relative(file), partial(fetcher.open, index))
             for index, file in enumerate(selection.files)
         ]
-        return ManyFiles(
+        return MultiFileReader(
             self.name, files, self._files.format, self._files.compression, self._files.partitioned
         )
 
@@ -110,14 +110,14 @@ def with_rows(selection: Selection, source: Files) -> Selection:
     """Without empty files, and without what Spark, Office and file managers leave beside the data."""
 
     def is_blank(file: Entry) -> bool:
-        """Windows programs write a byte order mark or a line break even when they have nothing to say."""
+        """An empty export from a Windows program can still hold a byte order mark or a line break."""
         if not 0 < file.size <= _LARGEST_BLANK:
             return not file.size
         with selection.store.open(file) as stream:
             return not stream.read().strip(_BLANK_BYTES)
 
     def counts(file: Entry) -> bool:
-        if not selection.is_one_file and _LITTER.fullmatch(file.name):
+        if not selection.is_one_file and _NOT_DATA.fullmatch(file.name):
             return False
         # Only JSON Lines spells "no rows" as no bytes. In any other format that is a failed export.
         return not is_blank(file) or Json(lines=True) in (implied_format(file.name, "none"), source.format)
@@ -175,13 +175,12 @@ class FilesWriter(Writer):
         self._max_rows = max_rows
 
     def write(self, rows: "RowStream", load: Load) -> Written:
-        from headrace.formats.writing import write_documents, write_rows
-
         require_file_load(load)
         store = open_store(self._sink.connection)
         path = self._path or file_to_write(self._sink, store, rows.source.stem)
         compression = compression_of(path, self._sink.compression)
         format = format_of(without_suffix(path, compression), self._sink.format)
+        handler = handler_of(format)
         size = count = 0
 
         @contextmanager
@@ -201,18 +200,19 @@ class FilesWriter(Writer):
                 yield item
 
         if self._max_rows is None:
-            documents = rows.documents() if isinstance(format, Json) else None
+            write_records = handler.record_writer(format)
+            documents = rows.documents() if write_records else None
             schema = rows.schema if documents is None else None
             with creating(path) as out:
-                if isinstance(format, Json) and documents is not None:
-                    write_documents(format, counted(documents, lambda _: 1), out)
+                if write_records and documents is not None:
+                    write_records(counted(documents, lambda _: 1), out)
                 else:
-                    write_rows(format, schema, counted(rows, len), out)
+                    handler.write(format, schema, counted(rows, len), out)
             return rows.written(count, size, 1)
         files = 0
         for _, pieces in groupby(_cut(counted(rows, len), self._max_rows), key=itemgetter(0)):
             with creating(numbered(path, files, compression)) as out:
-                write_rows(format, rows.schema, map(itemgetter(1), pieces), out)
+                handler.write(format, rows.schema, map(itemgetter(1), pieces), out)
             files += 1
         # Parts left by an earlier and longer copy would be read as rows of this one.
         for number in itertools.count(files):
@@ -231,7 +231,7 @@ def file_to_write(sink: Files, store: FileStore, stem: str, extension: str | Non
     if stem == Reader.stem:  # Two different copies into one folder must not take the same name.
         stem += "_" + current_step().key
     if extension is None:
-        extension = usual_extension(sink.format or Csv())
+        extension = (sink.format or Csv()).usual_extension
     return join(
         path, re.sub(r'[\\/:*?"<>|]', "_", stem) + extension + SUFFIXES[compression_of("", sink.compression)]
     )

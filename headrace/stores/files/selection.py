@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from headrace.core.errors import Fail, did_you_mean
-from headrace.datasets import Files
+from headrace.datasets import Csv, Files
+from headrace.formats.base import FormatHandler
 from headrace.stores.files.base import Entry, FileStore, clean_path, join, open_store
 
 _TOKEN = re.compile(r"\^([*?^])|(\*+|\?|\^~)|(.)", re.DOTALL)
@@ -182,13 +183,10 @@ def select(files: Files, *, into_folders: bool = True, must_exist: bool = True) 
 
 
 def _listed(store: FileStore, folder: str, list_path: str, must_exist: bool) -> Iterator[Entry]:
-    from headrace.datasets import Csv
-    from headrace.formats.base import FileReader
-
     listing = store.file(clean_path(list_path))
     if listing is None:
         raise Fail(f"The list of files, {list_path}, does not exist.", "SourceNotFound")
-    with FileReader(lambda: store.open(listing), list_path, Csv()).open_text("utf-8-sig") as text:
+    with FormatHandler(lambda: store.open(listing), list_path, Csv()).open_text("utf-8-sig") as text:
         paths = dict.fromkeys(clean_path(line.strip()) for line in text)
     for path in filter(None, paths):
         if file := store.file(join(folder, path)):

@@ -13,9 +13,10 @@ from headrace.core.current_step import current_step
 from headrace.core.errors import Fail, Transient
 from headrace.datasets import Csv, Excel, Http, Json, Parquet
 from headrace.datasets.formats import Format
-from headrace.formats import BY_EXTENSION, extension_of, open_reader
-from headrace.formats.compression import compression_of, without_suffix
-from headrace.formats.json import records_in
+from headrace.formats.compression import compression_of
+from headrace.formats.json.handler import records_in
+from headrace.formats.known import extension_of, format_choices, implied_format
+from headrace.formats.multi_file import open_reader
 from headrace.http.app_settings import Setting
 from headrace.http.client import Answer, Response, download
 from headrace.http.prepare import own_url
@@ -58,12 +59,11 @@ class HttpReader(Reader):
 
     @cached_property
     def _known_format(self) -> Format | None:
-        unpacked = without_suffix(self._file, compression_of(self._file, self._source.compression))
-        return self._source.format or BY_EXTENSION.get(extension_of(unpacked))
+        return self._source.format or implied_format(self._file, self._source.compression)
 
     @property
     def is_schemaless(self) -> bool:
-        return isinstance(self._known_format, Json)
+        return bool(self._known_format and self._known_format.is_schemaless)
 
     def records(self) -> Generator[Record]:
         with self._open() as reader, closing(reader.records()) as records:
@@ -133,7 +133,7 @@ class HttpReader(Reader):
                 return format
         raise Fail(
             f"The format of {self.name} cannot be told from its name or its content type"
-            f" ({content_type or 'none'}). Give the dataset one: Csv(), Json(), Parquet() or Excel().",
+            f" ({content_type or 'none'}). Give the dataset one: {format_choices()}.",
             "UnknownFormat",
         )
 

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from headrace.core.effects import Effect, Kind, note_effect
-from headrace.datasets import Sql
 from headrace.datasets.connection import Connection
 from headrace.http.request import is_loopback
 from headrace.stores.connections import resolve
@@ -30,14 +29,6 @@ class SqlEffects:
         searched = re.search(r'search_path="?(\w+)', options)
         self._usual_schema = searched[1].casefold() if searched else _USUAL_SCHEMAS.get(database.dialect.name)
         self.store = f"{self._server}/{self._catalog}"
-
-    def note_source(self, source: Sql) -> None:
-        if source.table:
-            note_effect(self.effect("read", Name.parse(source.table)))
-        elif source.query:
-            self.note_script(source.query, only_reads=True)
-        else:
-            self.note_anything("read")
 
     def note_anything(self, kind: Kind) -> None:
         note_effect(Effect(kind, self.store, is_prefix=True))

@@ -1,6 +1,6 @@
 """A table as a sink: one transaction that finds or creates it, and loads it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -15,7 +15,6 @@ from headrace.rows.records import settle
 from headrace.rows.source import Written
 from headrace.rows.stream import RowStream
 from headrace.stores.base import Load, Writer
-from headrace.stores.effects import place_of
 from headrace.stores.sql.connect import open_database
 from headrace.stores.sql.database import Database
 from headrace.stores.sql.ledger import Ledger
@@ -29,12 +28,13 @@ _WITH_LOCKS = ("sqlite", "postgresql", "mssql")
 
 
 class SqlWriter(Writer):
-    def __init__(self, sink: Sql) -> None:
+    def __init__(self, sink: Sql, address: Callable[[], str]) -> None:
         if not sink.table:
             raise Fail(
                 'A sink is a table, as in Sql(table="orders"), not a query or a procedure.', "InvalidDataset"
             )
         self.sink = sink
+        self._address = address
         self.table = Name.parse(sink.table)
         self.name = f"the table '{sink.table}'"
 
@@ -71,7 +71,7 @@ class SqlWriter(Writer):
             # At a stricter level it would go on to see the table as it was before it got the lock.
             connection.execution_options(isolation_level="READ COMMITTED")
         if database.dialect.name not in _WITH_LOCKS:
-            afterwards.enter_context(services().leasing("tables", [place_of(self.sink)]))
+            afterwards.enter_context(services().leasing("tables", [self._address()]))
 
     @contextmanager
     def _connected(self) -> Iterator[tuple[Database, sa.Connection]]:

@@ -17,7 +17,6 @@ from headrace.datasets import Table
 from headrace.rows.source import Record, Written
 from headrace.rows.stream import RowStream
 from headrace.stores.base import Load, Writer
-from headrace.stores.effects import place_of
 from headrace.stores.table.entities import Entities
 from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP, Action, Service, open_table
 
@@ -30,8 +29,9 @@ type Placed = tuple[Record, str]
 
 
 class TableWriter(Writer):
-    def __init__(self, sink: Table) -> None:
+    def __init__(self, sink: Table, address: Callable[[], str]) -> None:
         self.sink = sink
+        self._address = address
 
     def write(self, rows: RowStream, load: Load) -> Written:
         if load.before or self.sink.filter:
@@ -45,7 +45,7 @@ class TableWriter(Writer):
         with closing(sqlite3.connect("")) as scratch, ExitStack() as held:
             count = _set_aside(entities, scratch, rows)
             if load.mode == "replace":  # Overlapping, each would delete what the other wrote.
-                held.enter_context(services().leasing("tables", [place_of(self.sink)]))
+                held.enter_context(services().leasing("tables", [self._address()]))
             if not exists:
                 table.create()
             stored = scratch.execute("SELECT entity, place FROM entities ORDER BY partition_key, row_key")

@@ -18,8 +18,8 @@ from headrace.adf.options import Options, Unsupported
 from headrace.core.current_step import current_step
 from headrace.core.errors import Fail
 from headrace.datasets import Files, Source, Table
-from headrace.stores.effects import note_files, note_read
 from headrace.stores.files.base import join, open_store
+from headrace.stores.files.effects import note_files
 from headrace.stores.files.selection import Pattern, plain_path, select
 from orchestrators.adf.tasks.runner import Runner, ready
 
@@ -32,7 +32,7 @@ _WITHOUT_CONTAINERS = ("fileserver", "azurefilestorage", "sftp", "ftpserver")
 
 def require_source(source: Source, dataset: Dataset, side: Options) -> bool:
     """Fail for a missing folder, but not an empty one. False for a missing table that is allowed to be."""
-    note_read(source)
+    stores.note_read(source)
     if isinstance(source, Table) and side.flag("azureTableSourceIgnoreTableNotFound"):
         return stores.reader(source).exists()
     if isinstance(source, Files) and not source.is_file and not source.listed_in:

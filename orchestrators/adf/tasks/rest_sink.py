@@ -15,7 +15,6 @@ from headrace.adf.options import Options
 from headrace.core.current_step import current_step
 from headrace.core.effects import Effect, note_effect
 from headrace.datasets import Files, Source
-from headrace.stores.effects import note_read
 from headrace.transfer.job import Copied, Job
 
 
@@ -37,7 +36,7 @@ class RestSink:
 
         started, request, count, size = time.perf_counter(), self.endpoint.addressed(self.request), 0, 0
         job = Job(source, Files(""), **arguments)
-        note_read(source)
+        stores.note_read(source)
         note_effect(Effect("send"))
         with (
             BadRows(job.bad_rows) as bad_rows,

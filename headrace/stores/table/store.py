@@ -1,11 +1,25 @@
-"""A table's entities as rows."""
+"""`Table` as a source and a sink."""
 
 from collections.abc import Generator
 
 from headrace.datasets import Table
 from headrace.rows.source import Reader, Record
+from headrace.stores.base import Store, Writer
 from headrace.stores.table.filters import with_parameters
 from headrace.stores.table.service import open_table
+
+
+class TableStore(Store[Table]):
+    def reader(self) -> Reader:
+        return TableReader(self.dataset)
+
+    def writer(self) -> Writer:
+        from headrace.stores.table.writer import TableWriter  # It needs Arrow, which a lookup does not.
+
+        return TableWriter(self.dataset, self.address)
+
+    def location(self) -> tuple[str, str]:
+        return f"tables:{open_table(self.dataset).address}", self.dataset.name.lower()
 
 
 class TableReader(Reader):

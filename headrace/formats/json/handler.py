@@ -2,15 +2,19 @@
 
 import json
 import re
-from collections.abc import Generator, Iterator
-from typing import IO, Any, cast
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from headrace.core.errors import Fail, did_you_mean
 from headrace.datasets import Json
-from headrace.formats.base import LONGEST_ROW, FileReader
+from headrace.formats.base import LONGEST_ROW, FormatHandler
 from headrace.formats.paths import Path, follow, parse_path
 from headrace.rows.json_values import DECODER, ENCODER, QUICK_DECODER
 from headrace.rows.source import Record
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _READ_SIZE = 1 << 18
 _ABSENT = object()
@@ -37,7 +41,23 @@ def _no_such_path(name: str, path: str, keys: list[str]) -> Fail:
     return Fail(f"{name} has nothing at the path {path!r}.{has}{did_you_mean(path, keys)}", "PathNotFound")
 
 
-class JsonReader(FileReader[Json]):
+class JsonHandler(FormatHandler[Json]):
+    # The writer is imported late because it needs Arrow, which a lookup does not.
+
+    @classmethod
+    def write(
+        cls, format: Json, schema: "pa.Schema", batches: Iterable["pa.RecordBatch"], out: IO[bytes]
+    ) -> None:
+        from headrace.formats.json.writing import write_batches
+
+        write_batches(format, batches, out)
+
+    @classmethod
+    def record_writer(cls, format: Json) -> Callable[[Iterable[Record], IO[bytes]], None]:
+        from headrace.formats.json.writing import write_records
+
+        return partial(write_records, format)
+
     def records(self) -> Generator[Record]:
         steps = parse_path(self.format.records or "")
         with self.open_text(self.format.encoding) as text:

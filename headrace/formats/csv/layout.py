@@ -6,7 +6,7 @@ from itertools import dropwhile, islice
 
 from headrace.core.errors import Fail
 from headrace.datasets import Csv
-from headrace.formats.csv_dialect import DELIMITERS, Dialect, TextRow
+from headrace.formats.csv.dialect import DELIMITERS, Dialect, TextRow
 from headrace.formats.headers import SAMPLE_ROWS, Header, find_header, is_blank, name_columns, unclear_header
 from headrace.rows.names import positional_names, require_few_columns
 

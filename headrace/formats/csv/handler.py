@@ -1,9 +1,10 @@
 """Reads CSV a piece at a time: with Arrow where a piece is regular, and row by row where it is not."""
 
 from array import array
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,9 +12,10 @@ from pyarrow import csv as arrow_csv
 
 from headrace.core.errors import Fail
 from headrace.datasets import Csv
-from headrace.formats.base import LONGEST_ROW, FileReader
-from headrace.formats.csv_dialect import require_valid
-from headrace.formats.csv_layout import HEADER_FIX, Layout, find_layout
+from headrace.formats.base import LONGEST_ROW, FormatHandler, write_text
+from headrace.formats.csv.dialect import require_valid
+from headrace.formats.csv.layout import HEADER_FIX, Layout, find_layout
+from headrace.formats.csv.writing import csv_text
 from headrace.formats.headers import is_blank, unnamed_column
 from headrace.rows.names import positional_names
 from headrace.rows.source import BadRow, Chunk
@@ -22,7 +24,7 @@ PIECE_SIZE = 1 << 20
 _HEAD_SIZE = 1 << 16
 
 
-class CsvReader(FileReader[Csv]):
+class CsvHandler(FormatHandler[Csv]):
     def chunks(self) -> Generator[Chunk]:
         require_valid(self.format)
         with self.open_text(self.format.encoding) as file:
@@ -58,7 +60,9 @@ class CsvReader(FileReader[Csv]):
                 if is_whole:
                     return
 
-    raw_chunks = chunks
+    @classmethod
+    def write(cls, format: Csv, schema: pa.Schema, batches: Iterable[pa.RecordBatch], out: IO[bytes]) -> None:
+        write_text(csv_text(format, schema, batches), format.encoding, out)
 
 
 class _Parser:
@@ -146,7 +150,7 @@ class _Parser:
             for counts in inside:
                 spans = pc.add(spans, counts)
             lines = array("q", accumulate(spans.to_pylist(), initial=self.line))
-        where = _places(self._name, range(self._row, self._row + count), lines)
+        where = _row_locations(self._name, range(self._row, self._row + count), lines)
         self._row, self.line = self._row + count, self.line + breaks
         named = [values for name, values in zip(self._names, arrays, strict=True) if name]
         return Chunk(pa.RecordBatch.from_arrays(named, schema=self._schema), where)
@@ -164,7 +168,7 @@ class _Parser:
             if len(cells) < width and (self._csv.pad_short_rows or not any(self._names[len(cells) :])):
                 cells += [None] * (width - len(cells))
             if problem or len(cells) != width:
-                where = _places(self._name, [self._row], [line])(0)
+                where = _row_locations(self._name, [self._row], [line])(0)
                 reason = problem or self._wrong_width(len(cells))
                 malformed.append(BadRow(where, reason, text[start:used].rstrip("\r\n")))
             else:
@@ -180,7 +184,7 @@ class _Parser:
             pa.array(values, pa.string()) for name, values in zip(self._names, columns, strict=True) if name
         ]
         batch = pa.RecordBatch.from_arrays(named, schema=self._schema)
-        return Chunk(batch, _places(self._name, numbers, lines), malformed), used
+        return Chunk(batch, _row_locations(self._name, numbers, lines), malformed), used
 
     def _wrong_width(self, count: int) -> str:
         width = len(self._names)
@@ -196,5 +200,5 @@ class _Parser:
         return f"{problem} A value that holds {self._dialect.delimiter!r} needs quotes around it."
 
 
-def _places(name: str, rows: Sequence[int], lines: Sequence[int]) -> Callable[[int], str]:
+def _row_locations(name: str, rows: Sequence[int], lines: Sequence[int]) -> Callable[[int], str]:
     return lambda index: f"{name}, row {rows[index]} (line {lines[index]})"

@@ -1,0 +1,36 @@
+"""Says how to install a library that a connection needs, in whichever way Headrace was installed."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+from headrace.core.errors import Fail
+from headrace.core.settings import on_azure
+
+# The packages whose names differ from the modules that they provide.
+_PACKAGES = {"psycopg": "psycopg[binary]", "mssql_python": "mssql-python", "MySQLdb": "mysqlclient"}
+
+
+@contextmanager
+def needing_driver(connection: str) -> Iterator[None]:
+    """Turn a failed import inside the block into an error that says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        module = (error.name or "DRIVER").partition(".")[0]
+        raise Fail(
+            f"The connection '{connection}' needs a driver that could not be loaded ({error}). "
+            + _advice(_PACKAGES.get(module, module)),
+            "DriverMissing",
+        ) from None
+
+
+def _advice(package: str) -> str:
+    to_deploy = f"{package} to the project's requirements.txt"
+    if on_azure():
+        return f"Add {to_deploy}, then package and deploy the app again."
+    # A bare `pip` could belong to another environment, and those that uv makes have no pip at all.
+    python = f'"{sys.executable}"'
+    install = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
+    return f'Run: {install} "{package}". For Azure, also add {to_deploy}.'

@@ -1,0 +1,131 @@
+"""Turns batches into CSV text."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.core.errors import Fail
+from headrace.datasets.formats import Csv
+from headrace.formats.csv.dialect import DELIMITERS, require_valid
+from headrace.rows.text import as_text, holds_any, joined, python_values, text_bytes
+
+_END_OF_MICROSECONDS = len("2024-01-31 09:30:00.000000")
+_EMPTY = pa.scalar("", pa.string())
+_FORMULA = r"^\s*[=+@-]"
+_SIGNED_NUMBER = r"^\s*[+-][\d.,]*\d([eE][+-]?\d+)?\s*$"
+
+
+def csv_text(csv: Csv, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+    require_valid(csv)
+    # Whichever delimiter a reader might guess is kept in quotes where it could mislead the guess.
+    could_mislead = csv.delimiter is None and (len(schema) == 1 or not csv.header)
+    if csv.header and len(schema):
+        names = (_quoted(_csv_spelling(pa.array([name]), csv), name, csv, True) for name in schema.names)
+        yield _csv_lines(csv, list(names))
+    for batch in batches:
+        columns = [
+            _quoted(
+                _csv_spelling(values, csv), name, csv, could_mislead, csv.quote_all and _is_text(values.type)
+            )
+            for name, values in zip(schema.names, batch.columns, strict=True)
+        ]
+        if columns and batch.num_rows:
+            yield _csv_lines(csv, _without_empty_rows(columns, schema, csv))
+
+
+def _without_empty_rows(columns: list[pa.Array], schema: pa.Schema, csv: Csv) -> list[pa.Array]:
+    """Readers pass over a row of only delimiters, so a row of nulls gets one `""` to keep it.
+
+    That goes in a column that is not text if there is one, since there it reads back as null.
+    """
+    if csv.nulls[0] or csv.keep_empty_rows or not all(column.null_count for column in columns):
+        return columns
+    marked = next((index for index, kind in enumerate(schema.types) if not _is_text(kind)), 0)
+    is_empty = reduce(pc.and_, map(pc.is_null, columns))
+    return [*columns[:marked], pc.if_else(is_empty, csv.quote * 2, columns[marked]), *columns[marked + 1 :]]
+
+
+def _without_formulas(text: pa.Array) -> pa.Array:
+    """A spreadsheet takes a cell that begins with an apostrophe as text."""
+    is_formula = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+    )
+    return pc.if_else(is_formula, joined("'", text, ""), text)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+
+
+def _csv_spelling(values: pa.Array, csv: Csv) -> pa.Array:
+    kind = values.type
+    if csv.date_format and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
+        distinct = values.dictionary_encode()
+        moments = distinct.dictionary
+        if pa.types.is_timestamp(kind):
+            moments = moments.cast(pa.timestamp("us", kind.tz), safe=False)
+        spelled = [moment.strftime(csv.date_format) for moment in python_values(moments)]
+        return pa.array(spelled, pa.string()).take(distinct.indices)
+    if csv.dotnet and pa.types.is_boolean(kind):
+        return pc.if_else(values, "True", "False")
+    if csv.dotnet and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
+        text = values.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False).cast(pa.string())
+        text = pc.replace_substring_regex(
+            pc.replace_substring(text, "Z", "+0000"), r"([+-]\d\d)(\d\d)$", r" \1:\2"
+        )
+        return pc.binary_replace_slice(text, _END_OF_MICROSECONDS, _END_OF_MICROSECONDS, "0")
+    if csv.decimal == "," and (pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+        return pc.replace_substring(as_text(values), ".", ",")
+    is_for_excel = codecs.lookup(csv.encoding).name == "utf-8-sig"
+    if _is_text(kind) and (is_for_excel if csv.guard_formulas is None else csv.guard_formulas):
+        return _without_formulas(as_text(values))
+    return as_text(values)
+
+
+def _csv_lines(csv: Csv, columns: list[pa.Array]) -> bytes:
+    options = pc.JoinOptions(null_handling="replace", null_replacement=csv.nulls[0])
+    ended = joined(columns[-1], csv.newline or "\r\n", "", options=options)
+    return text_bytes(joined(*columns[:-1], ended, csv.delimiter or ",", options=options))
+
+
+def _quoted(text: pa.Array, column: str, csv: Csv, could_mislead: bool, always: bool = False) -> pa.Array:
+    escape = "" if csv.escape in (None, csv.quote) else str(csv.escape)
+    marks = set((csv.delimiter or ",") + (csv.newline or "") + "\r\n" + csv.quote + escape)
+    if not csv.quote:
+        return _escaped(text, column, csv, "".join(sorted(marks)), escape)
+    marks |= {*DELIMITERS, "\ufeff"} if could_mislead else set()
+    present = "".join(mark for mark in sorted(marks) if holds_any(text, mark))
+    needed = pc.or_(
+        pc.is_in(text, pa.array(csv.nulls, pa.string())), pc.equal(pc.ascii_trim(text, " \t"), _EMPTY)
+    )
+    if present and not always:
+        needed = pc.or_(needed, pc.match_substring_regex(text, _any_of(present)))
+    if not always and not needed.true_count:
+        return text
+    inner = text
+    for mark in (escape, csv.quote):
+        if mark and mark in present:
+            inner = pc.replace_substring(inner, mark, (escape or csv.quote) + mark)
+    quoted = joined(csv.quote, inner, csv.quote, "")
+    return quoted if always else pc.if_else(needed, quoted, text)
+
+
+def _escaped(text: pa.Array, column: str, csv: Csv, marks: str, escape: str) -> pa.Array:
+    if escape:
+        firsts = (csv.delimiter or ",")[0] + (csv.newline or "")[:1] + "\r\n" + escape
+        return pc.replace_substring_regex(text, _any_of(firsts), escape.replace("\\", "\\\\") + "\\0")
+    for mark in (csv.delimiter or ",", *([csv.newline] if csv.newline else "\r\n")):
+        if holds_any(text, marks) and pc.match_substring(text, mark).true_count:
+            raise Fail(
+                f"A value of the column '{column}' holds {mark!r}, which would split it, and the format has "
+                "no quote or escape. Give it one, or choose another delimiter.",
+                "UnwritableValue",
+            )
+    return text
+
+
+def _any_of(characters: str) -> str:
+    return "[" + "".join(f"\\x{{{ord(character):x}}}" for character in characters) + "]"

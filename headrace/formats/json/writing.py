@@ -1,0 +1,72 @@
+"""Writes batches or records as JSON."""
+
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.core.errors import Fail
+from headrace.datasets import Json
+from headrace.formats.base import write_text
+from headrace.rows.json_values import ENCODER
+from headrace.rows.records import groups_of, is_nested
+from headrace.rows.source import Record
+from headrace.rows.text import as_text, holds_any, joined, plain, python_values, text_bytes
+
+_JSON_ESCAPED = '"\\' + "".join(map(chr, range(32)))
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+def write_batches(json: Json, batches: Iterable[pa.RecordBatch], out: IO[bytes]) -> None:
+    _write_json(json, map(_json_lines, batches), out)
+
+
+def write_records(json: Json, records: Iterable[Record], out: IO[bytes]) -> None:
+    """Write records as they are, each with its own keys and nesting."""
+    try:
+        _write_json(json, map(ENCODER.encode_lines, groups_of(records)), out)
+    except UnicodeEncodeError as error:
+        raise Fail(f"The text {error.object[:60]!a} is not valid Unicode.", "InvalidEncoding") from None
+
+
+def _write_json(json: Json, lines: Iterable[bytes], out: IO[bytes]) -> None:
+    if json.records:
+        raise Fail("Json(records=...) is for reading. Remove it from the sink.", "InvalidDataset")
+    write_text(lines if json.lines else _as_array(lines), json.encoding, out)
+
+
+def _as_array(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    separator = b"[\n"
+    for lines in filter(None, pieces):
+        yield separator + lines[:-1].replace(b"\n", b",\n")
+        separator = b",\n"
+    yield b"[]\n" if separator == b"[\n" else b"\n]\n"
+
+
+def _json_lines(batch: pa.RecordBatch) -> bytes:
+    if not (batch.num_rows and batch.num_columns):
+        return b"{}\n" * int(batch.num_rows)
+    parts: list[str | pa.Array] = []
+    for field, values in zip(batch.schema, batch.columns, strict=True):
+        key = ENCODER.encode(field.name).decode()
+        parts += [
+            f"{',' if parts else '{'}{key}:",
+            values if is_nested(field) else _json_values(plain(values)),
+        ]
+    return text_bytes(joined(*parts, "}\n", "", null_handling="replace", null_replacement="null"))
+
+
+def _json_values(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
+        return as_text(values)
+    if pa.types.is_string(kind) and not holds_any(values, _JSON_ESCAPED):
+        return joined('"', values, '"', "")
+    if kind == pa.float32():  # Widened directly, 0.1 would become 0.10000000149011612.
+        values = as_text(values).cast(pa.float64())
+    items = python_values(values)
+    # JSON has no NaN or infinity, and null would say that there was no value.
+    if pa.types.is_floating(kind) and pc.is_finite(values).false_count:
+        items = [_NOT_FINITE.get(str(item), item) for item in items]
+    return pa.array(ENCODER.encode_lines(items).split(b"\n")[:-1], pa.binary()).view(pa.string())

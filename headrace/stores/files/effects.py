@@ -1,0 +1,41 @@
+"""Records which files a step reads and writes."""
+
+from collections.abc import Iterable
+
+from headrace.core.effects import FILES, Effect, Kind, note_effect
+from headrace.core.errors import Fail
+from headrace.datasets import Files
+from headrace.stores.files.base import FileStore, open_store
+from headrace.stores.files.selection import (
+    Pattern,
+    Selection,
+    has_extension,
+    select,
+)
+from headrace.stores.files.versions import require_not_gone
+
+
+def note_files(kind: Kind, store: FileStore, paths: Iterable[str]) -> None:
+    for path in paths:
+        note_effect(Effect(kind, FILES, store.address(path)))
+
+
+def note_path_read(store: FileStore, path: str, *, is_file: bool) -> None:
+    address = store.address(path)
+    note_effect(Effect("read", FILES, address if is_file else address.rstrip("/") + "/", not is_file))
+
+
+def select_to_read(files: Files) -> Selection:
+    """`select` for a step that reads. It notes a file named like a folder, or a folder named like a file."""
+    pattern = Pattern(files.path)
+    try:
+        selection = select(files)
+    except Fail as failure:
+        if failure.code == "SourceNotFound" and not pattern.is_wild:
+            require_not_gone(files, open_store(files.connection), pattern.base, None)
+        raise
+    for file in selection.files:
+        require_not_gone(files, selection.store, file.path, file)
+    if selection.is_one_file != has_extension(pattern.base):
+        note_path_read(selection.store, pattern.base, is_file=selection.is_one_file)
+    return selection

@@ -1,0 +1,51 @@
+"""`Sql` as a source and a sink, in whichever dialect its connection names."""
+
+import re
+
+from headrace.core.effects import Effect, Kind
+from headrace.datasets import Sql
+from headrace.stores.base import Load, Store
+from headrace.stores.sql.effects import SqlEffects
+from headrace.stores.sql.reader import SqlReader
+from headrace.stores.sql.syntax import Name
+from headrace.stores.sql.writer import SqlWriter
+
+_SOME_ROWS = re.compile(r"\b(where|join|using|top)\b", re.IGNORECASE)
+
+
+class SqlStore(Store[Sql]):
+    records_commits = True
+
+    def reader(self) -> SqlReader:
+        return SqlReader(self.dataset)
+
+    def writer(self) -> SqlWriter:
+        return SqlWriter(self.dataset, self.address)
+
+    def _effect(self, kind: Kind) -> Effect:
+        return SqlEffects(self.dataset.connection).effect(kind, Name.parse(self.dataset.table or ""))
+
+    def location(self) -> tuple[str, str]:
+        effect = self._effect("read")
+        return effect.store, effect.path
+
+    def note_read(self) -> None:
+        if self.dataset.table:
+            super().note_read()
+        elif self.dataset.query:
+            SqlEffects(self.dataset.connection).note_script(self.dataset.query, only_reads=True)
+        else:
+            SqlEffects(self.dataset.connection).note_anything("read")
+
+    def note_load(self, load: Load) -> None:
+        if load.before:
+            SqlEffects(self.dataset.connection).note_script(load.before)
+        if self.dataset.table:
+            super().note_load(load)
+
+    def is_emptied_by(self, load: Load) -> bool:
+        if load.before and not _SOME_ROWS.search(load.before):
+            effects = SqlEffects(self.dataset.connection).of_script(load.before)
+            if self._effect("remove") in effects:
+                return True
+        return super().is_emptied_by(load)
