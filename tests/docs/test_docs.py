@@ -5,6 +5,7 @@ import gzip
 import importlib
 import json
 import re
+import textwrap
 from datetime import UTC, datetime
 
 import openpyxl
@@ -17,8 +18,9 @@ from tests.support.receiver import Reply
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").rglob("*.md")])
 EXAMPLES = {
-    f"{page.relative_to(REPOSITORY)}-{number}": source
+    f"{page.relative_to(REPOSITORY)}-{number}": textwrap.dedent(source)
     for page in PAGES
+    if page.name != "tutorial.md"  # Its examples build on each other, so it has a test of its own.
     for number, source in enumerate(
         re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     )
@@ -130,3 +132,9 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), f"{page.name} links to {path}"
         assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (REPOSITORY / "README.md").read_text(encoding="utf-8")
+    paths = [page.relative_to(REPOSITORY).as_posix() for page in PAGES if page.name != "README.md"]
+    assert [path for path in paths if f"({path})" not in readme] == []
