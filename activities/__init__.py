@@ -1,6 +1,5 @@
 """The built-in activities, one to a file."""
 
-from activities import alert  # noqa: F401 (importing it adds its hook to every run)
 from activities.copy import copy
 from activities.delete import delete
 from activities.get_metadata import get_metadata

@@ -4,8 +4,8 @@ from headrace.core.current_step import Step, current_step
 from headrace.core.effects import Effect, note_effect
 from headrace.core.ids import digest
 from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.hooks import RunHook
 from headrace.engine.authoring.run import Run
-from headrace.engine.functions.run_orchestrator import RunHook, hooks
 from headrace.engine.functions.services import running_as
 from headrace.state import records
 from headrace.state.records import Error, RunSpec, Status
@@ -29,7 +29,7 @@ def alert(run_id: str, code: str, message: str, step: str | None) -> Sent | None
     return deliver(Message("; ".join(receivers), subject, text, current_step(), "alert"), CONNECTION)
 
 
-class _AlertOnFailure(RunHook):
+class AlertOnFailure(RunHook):
     async def after(self, run: Run, spec: RunSpec, status: Status, error: Error | None) -> None:
         if status == "Failed" and error and spec.alert and not spec.alerted_above:
             # With the run's id among its arguments, a rerun does not take this step as already done.
@@ -41,6 +41,3 @@ class _AlertOnFailure(RunHook):
                 Step("alert", digest(run.id, "alert"), run.id, run.pipeline, run.factory, spec.group)
             ):
                 alert.function(run.id, error.code, error.message, error.step)
-
-
-hooks["alert"] = _AlertOnFailure()

@@ -8,6 +8,7 @@ from headrace.core.effects import Effect, note_effect
 from headrace.core.errors import Fail
 from headrace.core.options import Duration, in_seconds
 from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.project import current_project
 from headrace.engine.runtime.continuations import continue_with
 from headrace.engine.values.rows import Row
 from headrace.http.app_settings import Setting
@@ -41,16 +42,11 @@ def webhook(
     seconds = in_seconds(timeout, "A webhook's timeout")
     note_effect(Effect("send"))
     callback = open_callback(current_step(), seconds)
-    send(
-        Request(
-            url,
-            method="POST",
-            # Not the step's key, which a rerun keeps: the receiver would drop the new address as a repeat.
-            headers={"Idempotency-Key": callback.key, **(headers or {})},
-            body={**(body or {}), "callBackUri": callback.address()},
-            auth=auth,
-        )
-    )
+    body = {**(body or {}), "callBackUri": callback.address()}
+    if not current_project().stand_ins.takes_webhook(body):
+        # Not the step's key, which a rerun keeps: the receiver would drop the new address as a repeat.
+        headers = {"Idempotency-Key": callback.key, **(headers or {})}
+        send(Request(url, method="POST", headers=headers, body=body, auth=auth))
     return continue_with(receive_answer, callback, seconds, report_status)
 
 

@@ -5,10 +5,10 @@ from headrace.core.errors import Fail, StepFailed, Transient
 from headrace.core.options import Retry
 from headrace.datasets import Csv, Excel, Files, Http, Json, Parquet, Sql, Table
 from headrace.engine.authoring.activity import activity
-from headrace.engine.authoring.catalog import pipeline_named
 from headrace.engine.authoring.flow import gather, sleep
 from headrace.engine.authoring.parameters import Secret
 from headrace.engine.authoring.pipeline import pipeline
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import ArrivedFile, Run, Trigger
 from headrace.engine.loops import for_each, until
 from headrace.engine.values.rows import Row, Rows

@@ -1,15 +1,23 @@
 """Users' Python functions for the activities that Headrace does not run itself."""
 
 import inspect
-import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from headrace.engine.authoring.activity import Activity, activity
+from headrace.engine.authoring.declarations import declare
 
 type Handler = Callable[..., Any]
 
-_handlers: dict[tuple[str, str | None], tuple[object, Handler]] = {}
+
+@dataclass(frozen=True)
+class Handles:
+    """One use of `@handles`."""
+
+    type: str
+    name: str | None
+    handler: Handler
 
 
 def handles(type: str, *, name: str | None = None) -> Callable[[Handler], Handler]:
@@ -17,21 +25,21 @@ def handles(type: str, *, name: str | None = None) -> Callable[[Handler], Handle
 
     It is given a `Task`, and what it returns is the activity's output. A plain function runs as an
     activity. An `async def` is pipeline code, so it can await steps, `sleep` and `until`.
+
+    Args:
+        type: The activity's `type` in the JSON, in any letter case.
+        name: The name of the one activity to handle. This wins over a function for the whole type.
+
+    Example:
+        @handles("DatabricksNotebook")
+        def run_notebook(task: Task) -> dict:
+            return {"runOutput": submit(task.properties["notebookPath"])}
     """
 
     def register(function: Handler) -> Handler:
         is_ready = isinstance(function, Activity) or inspect.iscoroutinefunction(function)
         handler = function if is_ready else activity(function)
-        _handlers[type.lower(), name and name.lower()] = (sys.modules.get(function.__module__), handler)
+        declare(function.__module__, (type.lower(), name and name.lower()), Handles(type, name, handler))
         return handler
 
     return register
-
-
-def handler_for(type: str, name: str) -> Handler | None:
-    for key in ((type.lower(), name.lower()), (type.lower(), None)):
-        module, handler = _handlers.get(key, (None, None))
-        # A project that has been reloaded, or failed to import, leaves its old entries behind.
-        if handler is not None and sys.modules.get(handler.__module__) is module:
-            return handler
-    return None

@@ -13,9 +13,12 @@ from headrace.adf.definitions import Document, Factory, Kind, at, global_paramet
 from headrace.adf.masking import secure_parameters
 from headrace.adf.saved import Definitions, Key, Saved, SavedLog
 from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.authoring.project import current_project
 
 
 class Library:
+    """The part of a Project that holds ADF's definitions. Saved ones are read when first asked for."""
+
     def __init__(self, project: Factory, code: Iterable[Pipeline[..., Any]]) -> None:
         self.saved = SavedLog()
         self.project = project
@@ -90,14 +93,5 @@ def name_in_app(definitions: Definitions, key: Key) -> str:
     return old.listed if old else key.name
 
 
-_loaded = Library(Factory(), ())
-
-
 def library() -> Library:
-    return _loaded
-
-
-def load_library(project: Factory, code: Iterable[Pipeline[..., Any]]) -> None:
-    """Make these the app's definitions. The saved ones are read when they are first asked for."""
-    global _loaded
-    _loaded = Library(project, code)
+    return current_project().part(Library)

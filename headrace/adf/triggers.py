@@ -1,14 +1,11 @@
 """Maps the triggers in a project's ADF files onto Schedule, Window and FileArrival."""
 
-import copy
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
-
-import azure.durable_functions as df
 
 from headrace.adf import blob_events, recurrence
 from headrace.adf.binding import missing
@@ -26,10 +23,8 @@ from headrace.core.options import Retry
 from headrace.core.redaction import keep_secret, redact
 from headrace.engine.authoring.pipeline import Pipeline
 from headrace.engine.authoring.run import Trigger
-from headrace.triggers import registry
+from headrace.triggers.collection import Misdeclared, Triggers
 from headrace.triggers.declarations import Declaration, FileArrival, Schedule, Window
-from headrace.triggers.functions import register_triggers
-from headrace.triggers.registry import Misdeclared
 
 _IS_STARTED = {"Started": True, "Stopped": False, "Disabled": False}
 _LONG_BACKFILL = timedelta(days=7)
@@ -73,42 +68,18 @@ _TYPES: dict[str, tuple[str, Callable[[Options, Factory], Declaration]]] = {
 }
 
 
-@dataclass
-class Mapped:
-    pipelines: list[Pipeline[..., Any]] = field(default_factory=list)
-    """Those that were given, with ADF's triggers after their own."""
-    refused: list[Misdeclared] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
-def register_with_adf_triggers(
-    app: df.DFApp, factory: Factory, pipelines: Iterable[Pipeline[..., Any]]
-) -> None:
-    """Register the pipelines' own triggers and the factory's."""
-    mapped = map_triggers(factory, pipelines)
-    register_triggers(app, mapped.pipelines)
-    registry.misdeclared.extend(mapped.refused)
-    registry.warnings.extend(mapped.warnings)
-
-
-def map_triggers(factory: Factory, pipelines: Iterable[Pipeline[..., Any]]) -> Mapped:
-    """It never raises and does no I/O: a trigger that cannot be mapped is among the refused."""
-    mapper = _Mapper(factory, {pipeline.name.casefold(): pipeline for pipeline in pipelines})
+def add_adf_triggers(triggers: Triggers, factory: Factory, pipelines: Iterable[Pipeline[..., Any]]) -> None:
+    """It never raises and does no I/O: a trigger that cannot be mapped is listed as misdeclared."""
+    mapper = _Mapper(triggers, factory, {pipeline.name.casefold(): pipeline for pipeline in pipelines})
     for document in factory.listed(Kind.TRIGGER).values():
         mapper.add(document)
-    for pipeline in mapper.pipelines.values():
-        if added := mapper.declared[pipeline.name]:
-            pipeline = copy.copy(pipeline)  # One in Python outlives a reload of the app.
-            pipeline.triggers = (*pipeline.triggers, *added)
-        mapper.mapped.pipelines.append(pipeline)
-    return mapper.mapped
 
 
+@dataclass
 class _Mapper:
-    def __init__(self, factory: Factory, pipelines: Mapping[str, Pipeline[..., Any]]) -> None:
-        self.factory, self.pipelines = factory, pipelines
-        self.declared: dict[str, list[Declaration]] = defaultdict(list)
-        self.mapped = Mapped()
+    triggers: Triggers
+    factory: Factory
+    pipelines: Mapping[str, Pipeline[..., Any]]
 
     def add(self, document: Document) -> None:
         options = Options(document.properties)
@@ -140,7 +111,7 @@ class _Mapper:
             self._attach(document, replace(declared, name=name, enabled=is_started), use, target)
         except (Fail, ValueError, OverflowError) as error:
             problem = redact(f"{document.file}: {error}")
-            self.mapped.refused.append(Misdeclared(name, kind, target, problem, is_started))
+            self.triggers.misdeclared.append(Misdeclared(name, kind, target, problem, is_started))
 
     def _attach(self, document: Document, declared: Declaration, use: Options, target: str) -> None:
         pipeline = self._pipeline(target, document.home)
@@ -151,7 +122,7 @@ class _Mapper:
         }
         # The designer leaves a trigger's value behind when the parameter is removed, and nothing can read it.
         for stale in [name for name in written if name.lower() not in spelled and pipeline.kind == "json"]:
-            self.mapped.warnings.append(
+            self.triggers.warnings.append(
                 f"{about} gives '{stale}', which is not a parameter, so it is left out."
             )
             del written[stale]
@@ -160,7 +131,7 @@ class _Mapper:
             and isinstance(declared, Window)
             and clock.now() - declared.start > _LONG_BACKFILL
         ):
-            self.mapped.warnings.append(
+            self.triggers.warnings.append(
                 f"{about} runs every window since {declared.start:%Y-%m-%d} that this app has not run. "
                 "If ADF has run them, move 'startTime' to the first one that it has not."
             )
@@ -169,7 +140,7 @@ class _Mapper:
             _check_expression(text, declared)
         is_fixed = not texts and not any(map(is_secure, written.values()))
         parameters = resolve(written, Scope()) if is_fixed else partial(_arguments, written)
-        self.declared[pipeline.name].append(replace(declared, parameters=parameters))
+        self.triggers.add(pipeline, replace(declared, parameters=parameters))
 
     def _pipeline(self, name: str, home: str) -> Pipeline[..., Any]:
         """One in Python takes the place of a JSON one of its name."""

@@ -7,9 +7,9 @@ import azure.functions as func
 from headrace.api.routing import Route, json_response
 from headrace.core import codec
 from headrace.core.redaction import redact
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.parameters import NO_DEFAULT, Parameter
 from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.authoring.project import current_project
 from headrace.engine.runtime.client import Client
 from headrace.engine.values.packing import Values
 from headrace.runs.views import View
@@ -25,10 +25,10 @@ def list_triggers(_request: func.HttpRequest, _: Client) -> func.HttpResponse:
 
 
 def pipelines_view() -> View:
-    found = sorted(catalog.pipelines(), key=lambda pipeline: pipeline.name.casefold())
+    found = sorted(current_project().pipelines(), key=lambda pipeline: pipeline.name.casefold())
     return {
         "pipelines": [_pipeline_view(pipeline) for pipeline in found],
-        "broken": [{"name": file.name, "problem": redact(file.problem)} for file in catalog.broken],
+        "broken": [{"name": file.name, "problem": redact(file.problem)} for file in current_project().broken],
     }
 
 

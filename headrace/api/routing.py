@@ -11,8 +11,8 @@ import azure.functions as func
 
 from headrace.core.errors import Fail, Transient
 from headrace.core.redaction import redact
-from headrace.engine.authoring.catalog import UnknownPipeline
 from headrace.engine.authoring.parameters import BadArguments
+from headrace.engine.authoring.project import UnknownPipeline
 from headrace.engine.reruns.questions import NeedsChoice
 from headrace.engine.runtime.client import Client
 

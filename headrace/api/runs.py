@@ -17,7 +17,7 @@ from headrace.api.routing import Route, json_object, json_response
 from headrace.core import codec
 from headrace.core.errors import Fail
 from headrace.core.ids import derived_id
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.reruns.questions import ALLOWANCES
 from headrace.engine.runtime.client import Client
 from headrace.engine.values.packing import LARGEST, Values
@@ -32,7 +32,7 @@ _PURGE_SECONDS = 60
 
 
 def start_run(request: func.HttpRequest, client: Client) -> func.HttpResponse:
-    pipeline = catalog.pipeline_named(request.route_params["name"])
+    pipeline = pipeline_named(request.route_params["name"])
     arguments = json_object(request)
     key = request.headers.get("Idempotency-Key")
     wanted_id = derived_id("request", pipeline.name, key) if key else None

@@ -17,7 +17,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from headrace.cli import common, text
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import current_project
 from headrace.local import LocalHost
 
 _FILES = {
@@ -105,7 +105,7 @@ def _project_with_shipped_pipelines(project: Path) -> Path:
     """A project with pipelines of its own serves only those, so the demo then gets a folder inside it."""
     project.mkdir(parents=True, exist_ok=True)
     with LocalHost(project, {"HEADRACE_STATE": "sqlite"}):
-        if any(pipeline.place.startswith("orchestrators/") for pipeline in catalog.pipelines()):
+        if any(pipeline.place.startswith("orchestrators/") for pipeline in current_project().pipelines()):
             return project
     (project / ".headrace/demo").mkdir(exist_ok=True)
     return project / ".headrace/demo"

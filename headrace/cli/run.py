@@ -7,8 +7,8 @@ import click
 from headrace.cli import common, completion, progress, text
 from headrace.cli.api import open_api
 from headrace.core.errors import Fail
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.pipeline import CodePipeline
+from headrace.engine.authoring.project import pipeline_named
 
 
 @click.command()
@@ -35,7 +35,7 @@ def run(
     """
     parameters = _parameters(pairs)
     with common.output_aside(as_json), open_api(project, url, executes=True, offline=offline) as api:
-        if url is None and isinstance(pipeline := catalog.pipeline_named(name), CodePipeline):
+        if url is None and isinstance(pipeline := pipeline_named(name), CodePipeline):
             # This host keeps a run warm, so what would break replay on Azure goes unnoticed here.
             for warning in pipeline.findings().warnings:
                 click.echo(f"Warning: {text.plain(warning)}", err=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from headrace.cli import common, text
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import current_project
 from headrace.local import LocalHost
 from headrace.local.serving import serving
 
@@ -33,9 +33,9 @@ def serve(port: int, bind: str, project: Path, offline: bool) -> None:
         LocalHost(project, common.offline_settings(offline)) as host,
         serving(host, bind, port) as url,
     ):
-        for file in catalog.broken:
+        for file in current_project().broken:
             click.echo(f"Not loaded: {text.plain(file.problem)}", err=True)
-        click.echo(f"Serving {text.counted(len(catalog.pipelines()), 'pipeline')} on {url}")
+        click.echo(f"Serving {text.counted(len(current_project().pipelines()), 'pipeline')} on {url}")
         click.echo(f"  Monitor      {url}/api/monitor")
         click.echo(f"  Start a run  POST {url}/api/pipelines/NAME/runs")
         click.echo("Ctrl-C stops it. Unfinished runs go on at the next start.")

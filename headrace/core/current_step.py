@@ -47,6 +47,16 @@ class StoredValues(Protocol):
     def unpack(self, stored: str) -> Any: ...
 
 
+class FileWatcher(Protocol):
+    """Follows the files that steps read and write. `store` is a FileStore, and `found` one of its entries."""
+
+    def writing(self, store: Any, path: str) -> AbstractContextManager[None]:
+        """Entered before the file is written, and left once it can be seen."""
+
+    def is_gone(self, store: Any, path: str, found: Any) -> bool:
+        """Whether the run is for a version of this file other than `found`, which is None for no file."""
+
+
 class Services(Protocol):
     """What the engine lends to a running step, so that the data packages need not know the engine."""
 
@@ -60,6 +70,8 @@ class Services(Protocol):
 
     def collect_rows(self, rows: Iterable[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:
         """Any number of rows as one value of a step, with only a page of them in memory."""
+
+    def file_watchers(self) -> Sequence[FileWatcher]: ...
 
 
 _step: ContextVar[Step] = ContextVar("headrace_step")
@@ -90,6 +102,12 @@ def services() -> Services:
     """Those of the running step."""
     current_step()
     return _services.get()
+
+
+def file_watchers() -> Sequence[FileWatcher]:
+    """Those of the project. Outside a step there are none."""
+    lent = _services.get(None)
+    return lent.file_watchers() if lent else ()
 
 
 @contextmanager

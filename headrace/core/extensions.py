@@ -34,6 +34,9 @@ class Extensions:
     def __init__(self, classes: Iterable[type[Extension]] = ()) -> None:
         self.classes = tuple(dict.fromkeys(classes))
 
+    def add(self, classes: Iterable[type[Extension]]) -> None:
+        self.classes = tuple(dict.fromkeys([*self.classes, *classes]))
+
     def find[T](self, base: type[T], attribute: str, key: object) -> type[T] | None:
         """The subclass of `base` whose own `attribute`, such as `schemes`, lists the key."""
         found = [

@@ -12,6 +12,7 @@ from typing import Any
 import azure.functions as func
 
 from headrace.core.settings import app_folder
+from headrace.engine.authoring.project import Project
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class App:
         self._client_binding = client_binding
         namespace = runpy.run_path(str(app_folder() / "function_app.py"), run_name="function_app")
         (found,) = (value for value in namespace.values() if isinstance(value, func.FunctionRegister))
+        self.project: Project = namespace["project"]
         self.functions = {function.name: function for function in map(_read, found.get_functions())}
 
     def with_trigger(self, kind: str) -> list[Function]:

@@ -8,8 +8,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.pipeline import CodePipeline, Findings, Pipeline
+from headrace.engine.authoring.project import current_project
 from headrace.local.app import App
 from headrace.local.host_json import check_host_json, host_json_of
 from headrace.local.named_settings import is_set, missing_settings
@@ -19,8 +19,8 @@ from headrace.triggers.overview import trigger_problems, trigger_warnings
 
 def check_project(project: Path, overrides: Mapping[str, str]) -> dict[str, Any]:
     with _loaded(project, overrides) as app:
-        found = [(pipeline.name, _findings(pipeline)) for pipeline in catalog.pipelines()]
-        found += [(file.name, Findings(problems=[file.problem])) for file in catalog.broken]
+        found = [(pipeline.name, _findings(pipeline)) for pipeline in current_project().pipelines()]
+        found += [(file.name, Findings(problems=[file.problem])) for file in current_project().broken]
         host_json = check_host_json(host_json_of(project))
         return {
             "pipelines": [
@@ -33,7 +33,7 @@ def check_project(project: Path, overrides: Mapping[str, str]) -> dict[str, Any]
 
 def pipeline_names(project: Path) -> list[str]:
     with _loaded(project, {}):
-        return [pipeline.name for pipeline in catalog.pipelines()]
+        return [pipeline.name for pipeline in current_project().pipelines()]
 
 
 @contextmanager

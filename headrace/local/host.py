@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from headrace.core.errors import Fail
-from headrace.engine.authoring import catalog
 from headrace.engine.functions import watch
 from headrace.engine.runtime.sdk import client_for_binding, client_on
 from headrace.local import limits
@@ -21,6 +20,7 @@ from headrace.local.project import project_settings
 from headrace.local.service import DirectChannel, Server, Service
 from headrace.runs import control, views
 from headrace.state import executing, local_database
+from headrace.state.sqlite import Database
 
 
 class LocalHost:
@@ -47,9 +47,9 @@ class LocalHost:
                     f"HEADRACE_REPLAY is {replay!r}. Set it to 'always', or unset it.", "InvalidSettings"
                 )
             self._is_warm = not replay
-            self.app = App(self._client_binding)
+            self.app = self._load_app()
             try:
-                self._database = local_database()
+                self._database = self._open_database()
                 self._owners = Owners(self._database.path.parent / "hosts")
             except OSError as error:
                 raise Fail(
@@ -76,6 +76,12 @@ class LocalHost:
             else:
                 _unfinished_owners.append(self._owners)
 
+    def _load_app(self) -> App:
+        return App(self._client_binding)
+
+    def _open_database(self) -> Database:
+        return local_database()
+
     def _client_binding(self) -> str:
         with self._server_lock:  # Started on first use: most runs from the command line never need it.
             if self._server is None:
@@ -93,7 +99,7 @@ class LocalHost:
 
     def start(self, pipeline: str, parameters: Mapping[str, Any] | None = None) -> str:
         """Start a run and give its id."""
-        return control.start_run(self.client, catalog.pipeline_named(pipeline), parameters or {})[0]
+        return control.start_run(self.client, self.app.project.pipeline_named(pipeline), parameters or {})[0]
 
     def wait(self, run_id: str, timeout: float | None = None) -> views.View:
         """The run's record once it has ended. Raises TimeoutError if it has not after `timeout` seconds."""

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from headrace.core.errors import Fail, did_you_mean
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.runtime.client import Client
 from headrace.runs import control
 from headrace.state import LAST, Entry, records, state
@@ -95,7 +95,7 @@ def _indexed(wanted: Filter, statuses: set[str], start: str) -> Iterator[Entry]:
     if wanted.pipeline:
         labels["pipeline"] = wanted.pipeline
         with suppress(Fail):  # A pipeline that is gone still has its runs.
-            labels["pipeline"] = catalog.pipeline_named(wanted.pipeline).name
+            labels["pipeline"] = pipeline_named(wanted.pipeline).name
     start = max(start, _key_before(wanted.until)) if wanted.until else start
     end = _key_before(wanted.since) if wanted.since else LAST
     if "Canceling" in statuses:  # Such a run is still listed as what it was before.

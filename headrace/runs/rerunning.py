@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from headrace.core import clock, codec, settings
 from headrace.core.errors import Fail, did_you_mean
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.reruns import planning
 from headrace.engine.reruns.decisions import Verdict
 from headrace.engine.reruns.planning import Planner
@@ -51,7 +51,7 @@ class Proposal:
 
     def _spec(self, from_step: str | None) -> RunSpec:
         request, old, summary = self._request, self._earlier.spec, self._earlier.summary
-        pipeline = catalog.pipeline_named(old.pipeline)
+        pipeline = pipeline_named(old.pipeline)
         values = Values(old.group)
         names = {parameter.name for parameter in pipeline.parameters}
         given = {name: value for name, value in values.unpack(old.arguments).items() if name in names}

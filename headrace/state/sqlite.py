@@ -111,6 +111,11 @@ class Database:
                 self._raise_if_passing(error)
                 raise
 
+    def share(self) -> None:
+        """Have `at` give this one for its path, until it is closed."""
+        with self._opening:
+            self._open[self.path] = self
+
     def close(self) -> None:
         """Let go of the file, which Windows needs before it can be moved. `at` opens it again."""
         with self._opening, self._writing, self._reading:

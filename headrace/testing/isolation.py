@@ -17,11 +17,10 @@ from typing import Any
 import pytest
 
 from headrace.core import clock
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.pipeline import DEFINED_ELSEWHERE, CodePipeline
 from headrace.engine.values.sealing_keys import KEY_SETTING
 from headrace.http.request import refuse_if_offline
-from headrace.local import LocalHost, host
+from headrace.local import LocalHost
 from headrace.local.app import App
 from headrace.packaging.contents import FOLDERS_THAT_STEPS_READ
 from headrace.state.sqlite import Database
@@ -39,49 +38,69 @@ def isolated_host(
     project: Path, scratch: Path, settings: Mapping[str, str], pipeline: object
 ) -> Iterator[LocalHost]:
     """A host with the project's pipelines and the scratch folder's state, which replays every turn."""
-
-    def load_app(client_binding: Any) -> App:
-        with pytest.MonkeyPatch.context() as loading:
-            loading.setenv("HEADRACE_PROJECT", str(project))
-            app = App(client_binding)
-        _add_pipelines_beside(pipeline, app)
-        return app
-
     for name in FOLDERS_THAT_STEPS_READ:
         if (project / name).is_dir():
             shutil.copytree(project / name, scratch / name, dirs_exist_ok=True)
     # Without a key, a test would make the key file in the user's home. What it seals is only in memory.
     defaults = {"HEADRACE_OFFLINE": "1", KEY_SETTING: "test"}
     chosen = {**defaults, **settings, "HEADRACE_STATE": "sqlite", "HEADRACE_REPLAY": "always"}
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+    of_the_system = {name: value for name, value in os.environ.items() if _OF_THE_SYSTEM.fullmatch(name)}
+    with _environment(of_the_system), _guarded_sockets(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "azure.functions df_loads")  # The SDK's own, about its own call.
-        for name in list(os.environ):
-            if not _OF_THE_SYSTEM.fullmatch(name):
-                patch.delenv(name)
-        patch.setattr(host, "App", load_app)
-        hub = scratch / ".headrace" / "hub.db"
-        patch.setitem(Database._open, hub, _InMemory(hub))
-        _guard_sockets(patch)
         try:
-            with LocalHost(scratch, chosen) as opened:
-                opened.grace, opened.dispatcher.skip_time = 1, True
-                yield opened
+            with _KitHost(project, scratch, chosen, pipeline) as host:
+                host.grace, host.dispatcher.skip_time = 1, True
+                yield host
         finally:
             clock.move_to(None)
 
 
-def _add_pipelines_beside(pipeline: object, app: App) -> None:
+class _KitHost(LocalHost):
+    def __init__(self, code: Path, scratch: Path, settings: Mapping[str, str], pipeline: object) -> None:
+        super().__init__(scratch, settings)
+        self._code, self._pipeline = code, pipeline
+
+    def _load_app(self) -> App:
+        with _environment({**os.environ, "HEADRACE_PROJECT": str(self._code)}):
+            app = super()._load_app()
+        if isinstance(self._pipeline, CodePipeline):
+            _add_pipelines_beside(self._pipeline, app)
+        return app
+
+    def _open_database(self) -> Database:
+        database = _InMemory(self.project / ".headrace" / "hub.db")
+        database.share()
+        return database
+
+
+def _add_pipelines_beside(pipeline: CodePipeline[..., Any], app: App) -> None:
     """Let a test run the pipelines that its own module defines."""
-    if not isinstance(pipeline, CodePipeline):
-        return
     module = sys.modules.get(pipeline.function.__module__)
     beside = [pipeline, *(each for each in vars(module or object).values() if isinstance(each, CodePipeline))]
-    catalog.set_source("test", lambda: beside)
+    app.project.add_pipelines(beside)
     for name in (each.function_name for each in beside):
         app.functions.setdefault(name, replace(app.functions[DEFINED_ELSEWHERE], name=name))
 
 
-def _guard_sockets(patch: pytest.MonkeyPatch) -> None:
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Have just these environment variables inside the block."""
+
+    def change_to(wanted: Mapping[str, str]) -> None:
+        for name in os.environ.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted)
+
+    before = dict(os.environ)
+    change_to(variables)
+    try:
+        yield
+    finally:
+        change_to(before)
+
+
+@contextmanager
+def _guarded_sockets() -> Iterator[None]:
     """The built-in activities keep offline by themselves. This is for the user's own."""
     look_up, connect = socket.getaddrinfo, socket.socket.connect
 
@@ -95,8 +114,10 @@ def _guard_sockets(patch: pytest.MonkeyPatch) -> None:
             refuse_if_offline(os.fsdecode(address[0]))
         connect(self, address)
 
-    patch.setattr(socket, "getaddrinfo", guarded_look_up)
-    patch.setattr(socket.socket, "connect", guarded_connect)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", guarded_look_up)
+        patch.setattr(socket.socket, "connect", guarded_connect)
+        yield
 
 
 class _InMemory(Database):

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from headrace.core import clock
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.pipeline import CodePipeline, Pipeline
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import Trigger
 from headrace.engine.values.rows import Row
 from headrace.local import LocalHost
 from headrace.runs import control
 from headrace.state import records
 from headrace.testing import results
-from headrace.testing.answering import answering
 from headrace.testing.isolation import isolated_host
 from headrace.testing.replacing import Replacements, Target
 from headrace.testing.results import FinishedRun
+from headrace.testing.stand_ins import KitStandIns
 
 
 class Kit:
@@ -57,7 +57,7 @@ class Kit:
             return [Row(row) for row in connection.execute(statement, dict(parameters or {}))]
 
     def replace(self, step: Target, by: object = None, *, required: bool = True) -> None:
-        """In later runs, have the steps of that name, activity, ADF type or child pipeline do this instead.
+        """In later runs, have the steps of that name, activity, type or child pipeline do this instead.
 
         `by` is the step's result, an exception for it to raise, or a function that takes the step's
         arguments and does either. A run that reaches no such step fails the test, if it is `required`.
@@ -91,11 +91,8 @@ class Kit:
             raise ValueError("`at` needs a time zone, as in datetime(2030, 1, 31, tzinfo=UTC)")
         for asked in (self._replacements, self._answers):
             asked.mistakes.clear()
-        with (
-            self._replacements.applied(),
-            isolated_host(self._project, self._scratch, self.settings, pipeline) as host,
-            answering(self._answers, host.client),
-        ):
+        with isolated_host(self._project, self._scratch, self.settings, pipeline) as host:
+            host.app.project.stand_ins = KitStandIns(self._replacements, self._answers, host.client)
             clock.move_to(at.timestamp() if at else None)
             found = _find(pipeline)
             run_id, _ = control.start_run(host.client, found, parameters or {}, trigger=trigger)
@@ -125,10 +122,10 @@ class Kit:
 
 def _find(pipeline: str | Pipeline[..., Any]) -> Pipeline[..., Any]:
     if isinstance(pipeline, str):
-        return catalog.pipeline_named(pipeline)
+        return pipeline_named(pipeline)
     if not isinstance(pipeline, Pipeline):
         raise TypeError(f"run takes a pipeline or its name, not {pipeline!r}")
-    listed = catalog.pipeline_named(pipeline.name)
+    listed = pipeline_named(pipeline.name)
     if listed.place != pipeline.place:
         raise ValueError(f"the name '{pipeline.name}' is taken by the pipeline at {listed.place}; rename one")
     return pipeline

@@ -1,24 +1,15 @@
-"""Stands in for activities, ADF activities and child pipelines."""
+"""The replacements that a test has asked for, and which of them applies to a step."""
 
-import copy
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
-from headrace.adf import handlers
-from headrace.core.current_step import Step
 from headrace.core.errors import Fail, did_you_mean
-from headrace.engine.authoring import children
-from headrace.engine.authoring.activity import Activity, activity
-from headrace.engine.authoring.pipeline import DEFINED_ELSEWHERE, Pipeline
-from headrace.engine.authoring.run import Run
-from headrace.engine.functions import execution
-from headrace.engine.values.rows import Rows
-from headrace.state.records import RunSpec
+from headrace.engine.authoring.activity import Activity
+from headrace.engine.authoring.pipeline import Pipeline
 
 type Target = str | Activity[..., Any] | Pipeline[..., Any]
 
@@ -41,9 +32,6 @@ class Replacements:
         self.mistakes: list[BaseException] = []
         """What went wrong in the test's own functions, which no `except` in a pipeline may swallow."""
         self._offered: set[str] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self._all)
 
     def add(self, target: Target, by: object, *, required: bool) -> None:
         if inspect.iscoroutinefunction(by):
@@ -102,68 +90,3 @@ class Replacements:
             f"No step matched {self._verb}({label!r}).{hint} "
             "If the run need not reach that step, pass required=False."
         )
-
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        global _applied
-        make_spec, handler_for = vars(children)["make_spec"], handlers.handler_for
-
-        def child_spec(pipeline: Pipeline[..., Any], *args: Any, **kwargs: Any) -> RunSpec:
-            if self.find(pipeline.chosen.name, pipeline.name):
-                pipeline = _with_stand_in_body(pipeline)
-            spec: RunSpec = make_spec(pipeline, *args, **kwargs)
-            return spec
-
-        def adf_handler(type: str, name: str) -> handlers.Handler | None:
-            # A child run is replaced by its body, as in code, so that `by` is always what it returns.
-            is_replaced = type.lower() != "executepipeline" and self.find(name, type)
-            return stand_in_for_adf if is_replaced else handler_for(type, name)
-
-        _applied = self
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(execution, "caller", self._call_activity)
-            patch.setattr(children, "make_spec", child_spec)
-            patch.setattr(handlers, "handler_for", adf_handler)
-            yield
-
-    def _call_activity(self, target: Activity[..., Any], step: Step, given: inspect.BoundArguments) -> Any:
-        is_own = target.function.__module__ == __name__
-        replacement = None if is_own else self.find(step.name, target.chosen.name, target.function)
-        if replacement is None:
-            return execution.call_function(target, step, given)
-        result = self.call(replacement, given.args, given.kwargs)
-        gives_rows = target.function.__annotations__.get("return") is Rows
-        return Rows(result) if gives_rows and isinstance(result, list) else result
-
-
-_applied = Replacements()
-
-
-@activity(name="stand-in", retries=0)
-def stand_in_for_adf(task: Any) -> Any:
-    replacement = _applied.find(task.name, task.type)
-    assert replacement is not None
-    return _applied.call(replacement, [task], {})
-
-
-@activity(name="stand-in", retries=0)
-def stand_in_for_child(step: str, pipeline: str, arguments: dict[str, Any]) -> Any:
-    replacement = _applied.find(step, pipeline)
-    assert replacement is not None
-    return _applied.call(replacement, [], arguments)
-
-
-@dataclass(frozen=True)
-class StandInBody:
-    step: str
-
-    async def run(self, run: Run, arguments: dict[str, Any]) -> Any:
-        return await stand_in_for_child(self.step, run.pipeline, arguments)
-
-
-def _with_stand_in_body(pipeline: Pipeline[..., Any]) -> Pipeline[..., Any]:
-    """The child still gets a run of its own, so that its caller sees all that a real one would show."""
-    changed = copy.copy(pipeline)
-    changed.function_name, changed.alert = DEFINED_ELSEWHERE, None
-    vars(changed)["definition"] = lambda: StandInBody(pipeline.chosen.name)
-    return changed

@@ -12,7 +12,7 @@ from headrace.core.errors import Fail
 from headrace.core.ids import derived_id, digest
 from headrace.core.options import Retry
 from headrace.core.redaction import redact
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import Trigger
 from headrace.engine.runtime import source_lines
 from headrace.engine.runtime.client import Client
@@ -74,7 +74,7 @@ class Attached[D: Declaration](ABC):
         The id only bridges the time until the caller has noted the occasion, since a purge frees it.
         """
         trigger = Trigger(self.type, self.name, clock.now(), **facts)
-        pipeline = catalog.pipeline_named(self.pipeline)
+        pipeline = pipeline_named(self.pipeline)
         given = self.declared.parameters or {}
         arguments = given(trigger) if callable(given) else given
         if not isinstance(arguments, Mapping):

@@ -4,16 +4,13 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
 
 import azure.durable_functions as df
 import azure.functions as func
 
 from headrace.core.errors import Fail
-from headrace.engine.authoring import catalog
-from headrace.stores.files.base import Entry, FileStore, write_watchers
-from headrace.stores.files.versions import version_checks
-from headrace.triggers import arrived_version, own_writes, registry
+from headrace.engine.authoring.function_names import function_name
+from headrace.stores.files.base import Entry
 from headrace.triggers.arrivals import AttachedFileArrival
 
 SOURCE_SETTING = "HEADRACE_BLOB_SOURCE"
@@ -27,9 +24,9 @@ def blob_source() -> func.BlobSource | None:
     return _SOURCES.get(chosen.replace(" ", "").lower())
 
 
-def register_blob_functions(app: df.DFApp) -> None:
+def register_blob_functions(app: df.DFApp, file_triggers: list[AttachedFileArrival]) -> None:
     by_container: dict[tuple[str, str], list[AttachedFileArrival]] = defaultdict(list)
-    for trigger in registry.file_triggers():
+    for trigger in file_triggers:
         if trigger.container:
             by_container[trigger.declared.connection, trigger.container].append(trigger)
     source = blob_source() or func.BlobSource.LOGS_AND_CONTAINER_SCAN
@@ -40,12 +37,8 @@ def register_blob_functions(app: df.DFApp) -> None:
         function = _blob_function(triggers, by_event=source is func.BlobSource.EVENT_GRID)
         bind = app.blob_trigger("blob", path.replace("}", "}}") + "{name}", connection, source)
         # An Event Grid subscription holds this name, so it depends on nothing that an edit would change.
-        name = catalog.function_name(f"blob-{connection}-{container}")
+        name = function_name(f"blob-{connection}-{container}")
         app.function_name(name)(bind(app.durable_client_input(client_name="client")(function)))
-    # Even with no trigger enabled, since a run can be rerun after its trigger was paused or removed.
-    if _watch_write not in write_watchers:
-        write_watchers.append(_watch_write)
-        version_checks.append(arrived_version.is_gone)
 
 
 def _blob_function(triggers: list[AttachedFileArrival], *, by_event: bool) -> Callable[..., None]:
@@ -72,22 +65,3 @@ def _blob_function(triggers: list[AttachedFileArrival], *, by_event: bool) -> Ca
             raise Fail(f"A run for {path} could not be started. The trigger's log says why.", "NotStarted")
 
     return arrived
-
-
-def _watch_write(store: FileStore, path: str) -> AbstractContextManager[None]:
-    upstream = own_writes.triggers_behind_step()
-    if arrived_version.arrived_at(store, path):
-        return own_writes.noting_write(store, path, upstream)
-    if upstream:
-        address = store.address(path)
-        for trigger in registry.file_triggers():
-            with suppress(Fail):  # Another trigger's missing connection is no reason to fail this write.
-                # The same file can have another path under another connection.
-                root = trigger.store().address("").rstrip("/") + "/"
-                if address.startswith(root) and _could_match(trigger, store, address.removeprefix(root)):
-                    return own_writes.noting_write(store, path, upstream)
-    return nullcontext()
-
-
-def _could_match(trigger: AttachedFileArrival, store: FileStore, folded_path: str) -> bool:
-    return folded_path.startswith(store.fold(trigger.pattern.prefix))

@@ -3,9 +3,8 @@
 from headrace.core import codec
 from headrace.core.ids import digest
 from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.authoring.hooks import RunHook
 from headrace.engine.authoring.run import Run, Trigger
-from headrace.engine.functions.run_orchestrator import RunHook, hooks
-from headrace.engine.runtime import launch
 from headrace.engine.runtime.client import durable_client
 from headrace.state import records
 from headrace.state.records import RunSpec
@@ -28,13 +27,12 @@ def _gates(spec: RunSpec, trigger: Trigger) -> list[Gate]:
     return own + ([pipeline_gate(spec.pipeline, spec.concurrency)] if spec.concurrency else [])
 
 
-def _queue_at_launch(run_id: str, spec: RunSpec) -> None:
-    """Runs reach their first activity in any order, so the starter takes the ticket."""
-    for gate in _gates(spec, codec.decode(spec.trigger))[:1]:
-        gate.queue(ticket_of(run_id, spec.created))
+class ConcurrencyCaps(RunHook):
+    def recorded(self, run_id: str, spec: RunSpec) -> None:
+        """Runs reach their first activity in any order, so whoever starts a run takes its ticket."""
+        for gate in _gates(spec, codec.decode(spec.trigger))[:1]:
+            gate.queue(ticket_of(run_id, spec.created))
 
-
-class _Cap(RunHook):
     async def before(self, run: Run, spec: RunSpec) -> None:
         caller = spec.parent if spec.waited_for else None
         for gate in _gates(spec, run.trigger):
@@ -79,7 +77,3 @@ def _capped_callers(caller: str | None) -> list[str]:
             found.append(caller)
         caller = run.spec.parent if run.spec.waited_for else None
     return found
-
-
-hooks["concurrency"] = _Cap()
-launch.before_scheduling.append(_queue_at_launch)

@@ -1,24 +1,21 @@
 """Registers the triggers as functions of the app."""
 
-import logging
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import azure.durable_functions as df
 import azure.functions as func
 
 from headrace.core import clock
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.activity import internal_activity
-from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.authoring.hooks import RunHook
+from headrace.engine.authoring.project import current_project
 from headrace.engine.authoring.run import Run
-from headrace.engine.functions.run_orchestrator import RunHook, hooks
 from headrace.engine.runtime.client import Client, durable_client
 from headrace.runs import control
 from headrace.state.records import RunSpec
-from headrace.triggers import registry
 from headrace.triggers.attached import trigger_id
 from headrace.triggers.blob_bindings import register_blob_functions
+from headrace.triggers.collection import Triggers, current_triggers
 from headrace.triggers.concurrency import pipeline_gate
 from headrace.triggers.queues import Gate
 from headrace.triggers.schedules import AttachedSchedule
@@ -32,19 +29,14 @@ _EACH_SECOND = "* * * * * *"
 # Off the minute, when the tick has its work.
 _EACH_MINUTE_LATER = "30 * * * * *"
 
-_log = logging.getLogger("headrace.trigger")
 
-
-def register_triggers(app: df.DFApp, pipelines: Iterable[Pipeline[..., Any]]) -> None:
-    registry.load(pipelines)
-    for wrong in registry.misdeclared:
-        _log.log(logging.ERROR if wrong.enabled else logging.INFO, "%s", wrong)
-    if triggers := registry.enabled():
-        is_fast = any(trigger.needs_seconds for trigger in triggers)
+def register_triggers(app: df.DFApp, triggers: Triggers) -> None:
+    if enabled := triggers.enabled():
+        is_fast = any(trigger.needs_seconds for trigger in enabled)
         _register_timer(app, TICK, _EACH_SECOND if is_fast else _EACH_MINUTE, tick)
     # A function of its own, so that listing a large container never holds up a schedule.
     _register_timer(app, UPKEEP, _EACH_MINUTE_LATER, keep_up)
-    register_blob_functions(app)
+    register_blob_functions(app, triggers.file_triggers())
 
 
 def _register_timer(app: df.DFApp, name: str, schedule: str, work: Callable[[Client], None]) -> None:
@@ -58,7 +50,7 @@ def _register_timer(app: df.DFApp, name: str, schedule: str, work: Callable[[Cli
 
 def tick(client: Client) -> None:
     """Start the slots and windows that are due."""
-    for trigger in registry.enabled():
+    for trigger in current_triggers().enabled():
         with trigger.reporting():
             trigger.tick(client)
 
@@ -70,21 +62,25 @@ def keep_up(client: Client) -> None:
         is_thorough = clock.now().minute == 0
         control.recover_runs(client, within_seconds=7 * 86_400 if is_thorough else 3 * 3600)
         gates = [
-            pipeline_gate(each.name, each.concurrency) for each in catalog.pipelines() if each.concurrency
+            pipeline_gate(each.name, each.concurrency)
+            for each in current_project().pipelines()
+            if each.concurrency
         ]
         gates += [
-            Gate(each.id, 1) for each in registry.attached.values() if isinstance(each, AttachedSchedule)
+            Gate(each.id, 1)
+            for each in current_triggers().attached.values()
+            if isinstance(each, AttachedSchedule)
         ]
         for gate in gates:
             gate.admit(client, clock.seconds())
     finally:
-        for trigger in registry.file_triggers():
+        for trigger in current_triggers().file_triggers():
             with trigger.reporting():
                 trigger.sweep(client)
 
 
-class _NextWindow(RunHook):
-    """Without it a backfill would advance only once a minute."""
+class NextWindow(RunHook):
+    """Starts the next windows when one ends. Otherwise a backfill would advance only once a minute."""
 
     async def ended(self, run: Run, spec: RunSpec) -> None:
         if run.trigger.type == AttachedWindow.type and spec.rerun is None:
@@ -93,9 +89,6 @@ class _NextWindow(RunHook):
 
 @internal_activity
 def _start_next_windows(id: str) -> None:
-    if (trigger := registry.attached.get(id)) and trigger.declared.enabled:
+    if (trigger := current_triggers().attached.get(id)) and trigger.declared.enabled:
         with trigger.reporting():
             trigger.tick(durable_client())
-
-
-hooks["windows"] = _NextWindow()

@@ -5,9 +5,9 @@ from typing import Any
 from headrace.core.errors import Fail
 from headrace.runs.views import iso
 from headrace.stores.connections import resolve
-from headrace.triggers import registry
 from headrace.triggers.attached import Attached, Latest
 from headrace.triggers.blob_bindings import SOURCE_SETTING, blob_source
+from headrace.triggers.collection import Misdeclared, current_triggers
 from headrace.triggers.stored import FORMAT
 
 _NEVER_FIRED = {
@@ -20,8 +20,9 @@ _NEVER_FIRED = {
 
 
 def describe_triggers() -> list[dict[str, Any]]:
-    found = [_described(trigger) for trigger in registry.attached.values()]
-    found += [{**vars(wrong), **_NEVER_FIRED} for wrong in registry.misdeclared]
+    triggers = current_triggers()
+    found = [_described(trigger) for trigger in triggers.attached.values()]
+    found += [{**vars(wrong), **_NEVER_FIRED} for wrong in triggers.misdeclared]
     return sorted(found, key=lambda trigger: (trigger["pipeline"].casefold(), trigger["name"].casefold()))
 
 
@@ -46,12 +47,13 @@ def _described(trigger: Attached[Any]) -> dict[str, Any]:
 
 def trigger_problems() -> list[str]:
     """What keeps triggers from firing, as far as it shows without running anything."""
-    problems = [str(wrong) for wrong in registry.misdeclared if wrong.enabled]
-    for trigger in registry.file_triggers():
+    triggers = current_triggers()
+    problems = [str(wrong) for wrong in triggers.misdeclared if wrong.enabled]
+    for trigger in triggers.file_triggers():
         try:
             resolve(trigger.declared.connection, "blob")
         except Fail as error:
-            problems.append(str(registry.Misdeclared(trigger.name, "", trigger.pipeline, error.message)))
+            problems.append(str(Misdeclared(trigger.name, "", trigger.pipeline, error.message)))
     if blob_source() is None:
         problems.append(f"{SOURCE_SETTING} must be EventGrid or Polling. Correct it, or remove it.")
     return problems
@@ -59,4 +61,5 @@ def trigger_problems() -> list[str]:
 
 def trigger_warnings() -> list[str]:
     """A mistake in a paused trigger harms nothing yet."""
-    return [*registry.warnings, *(str(wrong) for wrong in registry.misdeclared if not wrong.enabled)]
+    triggers = current_triggers()
+    return [*triggers.warnings, *(str(wrong) for wrong in triggers.misdeclared if not wrong.enabled)]

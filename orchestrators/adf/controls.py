@@ -13,7 +13,7 @@ from headrace.core.errors import Fail, did_you_mean
 from headrace.engine.authoring.flow import sleep
 from headrace.engine.runtime.instance import current_instance
 from headrace.engine.runtime.steps import OpenStep, named_step
-from orchestrators.adf.flow import control, inner_failure, run_block
+from orchestrators.adf.flow import inner_failure, run_block
 from orchestrators.adf.frame import RETURN_VALUE, Frame, Variable
 
 _LONGEST_WAIT = 3650 * 86_400
@@ -72,7 +72,6 @@ def _record(activity: Activity, variable: Variable, value: object) -> dict[str, 
     return output
 
 
-@control("SetVariable")
 async def set_variable(frame: Frame, activity: Activity) -> dict[str, Any]:
     variable = _variable(frame, activity)
     value = frame.evaluate(activity, "value")
@@ -115,7 +114,6 @@ def _content(written: Any, evaluated: Any) -> Any:
     return as_declared(evaluated, type_named(type_name))
 
 
-@control("AppendVariable")
 async def append_variable(frame: Frame, activity: Activity) -> dict[str, Any]:
     variable = _variable(frame, activity)
     if type_named(variable.type) is not list:
@@ -125,7 +123,6 @@ async def append_variable(frame: Frame, activity: Activity) -> dict[str, Any]:
     return _record(activity, variable, value)
 
 
-@control("IfCondition")
 async def if_condition(frame: Frame, activity: Activity) -> dict[str, Any]:
     result = condition_of(frame, activity)
     with named_step(activity.name, activity.type, {"expression": result}) as step:
@@ -134,7 +131,6 @@ async def if_condition(frame: Frame, activity: Activity) -> dict[str, Any]:
         )
 
 
-@control("Switch")
 async def switch(frame: Frame, activity: Activity) -> dict[str, Any]:
     key = "expression" if activity.properties.get("on") is None else "on"
     value = frame.evaluate(activity, key)
@@ -153,7 +149,6 @@ async def _run_inside(frame: Frame, block: Block, step: OpenStep) -> dict[str, A
     return {}
 
 
-@control("Filter")
 async def filter_items(frame: Frame, activity: Activity) -> dict[str, Any]:
     items, condition = items_of(frame, activity), activity.properties.get("condition")
     with named_step(activity.name, activity.type, {"items": len(items), "condition": condition}) as step:
@@ -166,7 +161,6 @@ async def filter_items(frame: Frame, activity: Activity) -> dict[str, Any]:
     return output
 
 
-@control("Wait")
 async def wait(frame: Frame, activity: Activity) -> dict[str, Any]:
     options = Options({"waitTimeInSeconds": frame.evaluate(activity, "waitTimeInSeconds")})
     options.required("waitTimeInSeconds")
@@ -176,7 +170,6 @@ async def wait(frame: Frame, activity: Activity) -> dict[str, Any]:
     return {}
 
 
-@control("Fail")
 async def fail(frame: Frame, activity: Activity) -> None:
     message, code = frame.evaluate(activity, "message"), frame.evaluate(activity, "errorCode")
     with named_step(activity.name, activity.type, {"message": message, "errorCode": code}):

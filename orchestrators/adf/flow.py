@@ -1,38 +1,20 @@
 """Runs a list of activities by their dependencies, and decides its outcome."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from headrace.adf import handlers
 from headrace.adf.graph import Activity, Block
 from headrace.core.errors import Fail, StepFailed
 from headrace.engine.authoring.flow import gather
 from headrace.engine.runtime.instance import current_instance
 from headrace.engine.runtime.scheduler import Trail
 from headrace.engine.runtime.steps import TIMED_OUT, named_step
+from orchestrators.adf.activity_types import control_for
 from orchestrators.adf.frame import Cause, Frame, Outcome
 from orchestrators.adf.steps import run_as_step
 
-type Control = Callable[[Frame, Activity], Awaitable[Any]]
-
 _FAILED = ("Failed", "TimedOut")
-
-CONTROLS: dict[str, Control] = {}
-"""The activities that the interpreter runs itself, by their type in lower case."""
-
-
-def control(type_name: str) -> Callable[[Control], Control]:
-    """A control activity records its own step. A Fail from before that is recorded for it."""
-    return lambda function: CONTROLS.setdefault(type_name.lower(), function)
-
-
-def control_for(activity: Activity) -> Control | None:
-    """A user's function can take the place of a child run, but not of the flow of control."""
-    if activity.kind == "executepipeline" and handlers.handler_for(activity.type, activity.name):
-        return None
-    return CONTROLS.get(activity.kind)
 
 
 async def run_block(frame: Frame, block: Block) -> Outcome | None:

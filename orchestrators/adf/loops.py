@@ -15,7 +15,7 @@ from headrace.core.errors import StepFailed
 from headrace.engine.loops import SelfContained, for_each, until
 from headrace.engine.runtime.instance import current_instance
 from orchestrators.adf.controls import condition_of, items_of, variable_key
-from orchestrators.adf.flow import control, inner_failure, inner_message, run_block
+from orchestrators.adf.flow import inner_failure, inner_message, run_block
 from orchestrators.adf.frame import Frame, Given, Outcome, Variable
 
 type _Appended = dict[str, tuple[Any, ...]]
@@ -92,7 +92,6 @@ def _settings(frame: Frame, activity: Activity, *keys: str) -> Options:
     return Options(resolve({key: activity.properties.get(key) for key in keys}, frame.scope))
 
 
-@control("ForEach")
 async def for_each_item(frame: Frame, activity: Activity) -> dict[str, Any]:
     items, uses = items_of(frame, activity), _uses(frame.plan, activity)
     options = _settings(frame, activity, "isSequential", "batchCount")
@@ -187,7 +186,6 @@ class _EachItem(_Body):
         self.of_failed |= changes[1]
 
 
-@control("Until")
 async def until_true(frame: Frame, activity: Activity) -> dict[str, Any]:
     uses = _uses(frame.plan, activity)
     timeout = _settings(frame, activity, "timeout").seconds("timeout", 7 * 86_400)

@@ -1,4 +1,4 @@
-"""JSON pipelines as entries of the catalog, and the start of their runs."""
+"""JSON pipelines as pipelines of the project, and the start of their runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,13 +14,13 @@ from headrace.adf.graph import Activity
 from headrace.adf.json_values import as_json
 from headrace.adf.options import Options
 from headrace.core.errors import Fail
-from headrace.engine.authoring import catalog, children
+from headrace.engine.authoring import children
 from headrace.engine.authoring.parameters import Parameter, check_arguments
 from headrace.engine.authoring.pipeline import Findings, Pipeline
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import Run
 from headrace.engine.runtime.instance import current_instance
-from orchestrators.adf import controls, loops  # noqa: F401 - importing them adds their activity types.
-from orchestrators.adf.flow import control, run_block
+from orchestrators.adf.flow import run_block
 from orchestrators.adf.frame import RETURN_VALUE, Frame, Given, Pinned, Variable, follow_secret
 from orchestrators.adf.report import code_pipeline, findings_of, global_settings, own_findings
 from orchestrators.adf.steps import secrecy_of
@@ -160,7 +160,6 @@ def _graph(plan: Plan) -> dict[str, Any]:
     }
 
 
-@control("ExecutePipeline")
 async def execute_pipeline(frame: Frame, activity: Activity) -> Any:
     name, plan = frame.plan.child(activity)
     written = {key: activity.properties.get(key) for key in ("parameters", "waitOnCompletion")}
@@ -172,7 +171,7 @@ async def execute_pipeline(frame: Frame, activity: Activity) -> Any:
         child = (
             JsonPipeline(plan.name, plan.document, replace(frame.given.pinned, name=plan.name))
             if plan
-            else catalog.pipeline_named(name)
+            else pipeline_named(name)
         )
     spelled = {parameter.name.lower(): parameter.name for parameter in child.parameters}
     given = {spelled.get(key.lower(), key): as_declared(value, str) for key, value in given.items()}

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from headrace.adf import handlers
 from headrace.adf.binding import Binder, missing
 from headrace.adf.bundle import Plan
 from headrace.adf.definitions import Kind, at
@@ -17,27 +16,15 @@ from headrace.adf.references import ANY, reads_of
 from headrace.adf.services import LinkedService, SettingNeeded
 from headrace.core.errors import Fail
 from headrace.core.settings import offline
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.pipeline import Findings, Pipeline
+from headrace.engine.authoring.project import pipeline_named
+from orchestrators.adf.activity_types import control_for, runner_for, type_of
 from orchestrators.adf.controls import variable_key
-from orchestrators.adf.flow import CONTROLS, control_for
 from orchestrators.adf.frame import RETURN_VALUE
 from orchestrators.adf.steps import choices_of, no_runner
-from orchestrators.adf.tasks import RUNNERS, runner_for
 
 GLOBAL_PREFIX = "globalParameters__"
 """With a global parameter's name after it, the setting that gives that parameter's value."""
-
-_REQUIRED = {
-    "setvariable": ("variableName",),
-    "appendvariable": ("variableName",),
-    "ifcondition": ("expression",),
-    "until": ("expression",),
-    "foreach": ("items",),
-    "filter": ("items", "condition"),
-    "wait": ("waitTimeInSeconds",),
-    "executepipeline": ("pipeline",),
-}
 
 
 def global_settings() -> tuple[tuple[str, str], ...]:
@@ -49,7 +36,7 @@ def global_settings() -> tuple[tuple[str, str], ...]:
 def code_pipeline(name: str) -> Pipeline[..., object] | None:
     """A pipeline in Python takes the place of a JSON one of its name."""
     try:
-        found = catalog.pipeline_named(name)
+        found = pipeline_named(name)
     except Fail:
         return None
     return found if found.kind == "code" else None
@@ -114,7 +101,7 @@ def _is_supplied(plan: Plan, activity: Activity) -> bool:
     if activity.kind == "executepipeline" and control_for(activity):
         name = to_text(at(activity.properties.values, "pipeline", "referenceName"))
         return not plan.bundle.factory.named(Kind.PIPELINE, name) and code_pipeline(name) is not None
-    return handlers.handler_for(activity.type, activity.name) is not None
+    return type_of(activity).handler is not None
 
 
 @lru_cache(maxsize=8192)
@@ -124,7 +111,7 @@ def _findings(plan: Plan, activity: Activity, is_supplied: bool, settings: int) 
     try:
         for text in expressions_in(activity.evaluated):
             validate(text)
-        if activity.kind in CONTROLS:
+        if type_of(activity).control:
             _check_control(plan, activity, is_supplied)
         else:
             _check_task(plan, activity, is_supplied, findings)
@@ -141,7 +128,7 @@ def _at(plan: Plan, activity: Activity, text: str) -> str:
 
 
 def _check_task(plan: Plan, activity: Activity, has_handler: bool, findings: Findings) -> None:
-    if not has_handler and activity.kind not in RUNNERS:
+    if not has_handler and not type_of(activity).task:
         raise no_runner(activity)
     binder = Binder(plan.bundle.factory, plan.document.home, None)
     task = binder.task(activity)
@@ -181,7 +168,7 @@ def _check_task(plan: Plan, activity: Activity, has_handler: bool, findings: Fin
 
 def _check_control(plan: Plan, activity: Activity, is_supplied: bool) -> None:
     properties = activity.properties
-    for key in _REQUIRED.get(activity.kind, ()):
+    for key in type_of(activity).required:
         properties.required(key)
     if activity.kind == "switch" and properties.get("expression") is None:
         properties.required("on")

@@ -1,29 +1,24 @@
-"""Offers the pipelines that were saved through ADF's management API to the catalog."""
+"""Offers the pipelines that were saved through ADF's management API to the project."""
 
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
 from headrace.adf.bundle import read_bundle
 from headrace.adf.definitions import Document
-from headrace.adf.library import Library, NamedFactory, library
+from headrace.adf.library import Library, NamedFactory
 from headrace.adf.saved import Definitions
 from headrace.core.errors import Fail
 from headrace.core.outages import running, shielded
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.activity import internal_activity
 from headrace.engine.authoring.parameters import Parameter
 from headrace.engine.authoring.pipeline import Pipeline
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.runtime.steps import tracked
 from orchestrators.adf.pipelines import JsonPipeline, Root
 
 
-def offer_saved_pipelines() -> None:
-    """From here on, listing the catalog reads the state store."""
-    catalog.set_source("saved", _SavedPipelines(library()))
-
-
-class _SavedPipelines:
-    """A source for the catalog, which comes to it only for a name that the project does not have."""
+class SavedPipelines:
+    """A source of pipelines for the project. It reads the state store."""
 
     def __init__(self, library: Library) -> None:
         self._library = library
@@ -95,7 +90,7 @@ class _Deferred(Pipeline[..., Any]):
 
 @internal_activity
 def _fetch_saved(name: str) -> tuple[Root, str | None]:
-    pipeline = catalog.pipeline_named(name)
+    pipeline = pipeline_named(name)
     if not isinstance(root := pipeline.definition(), Root):
         raise Fail(f"'{name}' was a saved pipeline when it was called, and is now Python.", "CodeChanged")
     return root, pipeline.factory

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from headrace.adf import handlers
 from headrace.adf.binding import Binder, Task
 from headrace.adf.expressions import resolve
 from headrace.adf.graph import Activity
+from headrace.adf.handlers import Handler
 from headrace.adf.json_values import as_json
 from headrace.adf.options import Options, Secure, Unsupported
 from headrace.core import codec
@@ -16,8 +16,8 @@ from headrace.engine.authoring.activity import activity
 from headrace.engine.runtime.continuations import Continuation, continue_with
 from headrace.engine.runtime.instance import current_instance
 from headrace.engine.runtime.steps import named_step, retrying, within
+from orchestrators.adf.activity_types import runner_for, type_of
 from orchestrators.adf.frame import Frame, follow_secret
-from orchestrators.adf.tasks import RUNNERS, runner_for
 
 _USUAL_TIMEOUT = 12 * 3600
 _LONGEST = 3650 * 86_400
@@ -51,7 +51,8 @@ def no_runner(step: Activity) -> Unsupported:
 
 
 async def run_as_step(frame: Frame, step: Activity) -> Any:
-    handler = handlers.handler_for(step.type, step.name) or (run_task if step.kind in RUNNERS else None)
+    found = type_of(step)
+    handler = found.handler or (run_task if found.task else None)
     if handler is None:
         raise no_runner(step)
     plan = frame.plan
@@ -75,7 +76,7 @@ def _followed(value: Any) -> Any:
     return {key: _followed(item) for key, item in value.items()} if type(value) is dict else value
 
 
-async def _run_as_code(handler: handlers.Handler, task: Task, choices: Choices) -> Any:
+async def _run_as_code(handler: Handler, task: Task, choices: Choices) -> Any:
     instance, options = current_instance(), run_task.chosen.choose(choices)
     with named_step(task.name, task.type, {"task": task}, secret=options.secret_input) as step:
         instance.scope.secret = bool(options.secret)

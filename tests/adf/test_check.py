@@ -8,7 +8,8 @@ import pytest
 from headrace.adf.definitions import Document, Factory, Kind
 from headrace.adf.loading import load_factory
 from headrace.core.errors import Fail
-from orchestrators.adf import json_pipelines
+from headrace.local.app import App
+from orchestrators.adf.pipelines import json_pipelines
 from tests.adf.documents import (
     CORPUS,
     copy,
@@ -141,6 +142,7 @@ def test_damaged_definitions_are_reported_and_never_raise(rounds):
         {"type": 1},
         {"referenceName": 1},
     ]
+    App(client_binding=str)
     patterns = ("Skills*", "mrpaul*", "microsoft__azure*", "Market*", "ebre*", "fede*", "aman*", "Azure__*")
     bundles = [
         pipeline.definition().text

@@ -5,9 +5,12 @@ import pytest
 from headrace.adf.bundle import read_bundle
 from headrace.adf.loading import load_factory
 from headrace.adf.options import Unsupported
+from headrace.local.app import App
 from headrace.testing import Kit
-from orchestrators.adf import controls, json_pipelines, loops
-from orchestrators.adf.tasks import RUNNERS, runner_for
+from orchestrators.adf import controls, loops
+from orchestrators.adf.activity_types import runner_for
+from orchestrators.adf.built_in import BUILT_IN_TYPES
+from orchestrators.adf.pipelines import json_pipelines
 from tests.adf.documents import CORPUS, needs_corpus
 from tests.adf.made_up import MadeUp
 
@@ -31,6 +34,7 @@ def test_what_is_called_runnable_runs(folder, flip, tmp_path, monkeypatch, recor
     condition_of = controls.condition_of
     monkeypatch.setattr(controls, "condition_of", lambda *args: condition_of(*args) != flip)
     monkeypatch.setattr(loops, "condition_of", lambda *args: condition_of(*args) or True)
+    App(client_binding=str)
     runnable = [each for each in json_pipelines(load_factory(folder)) if not each.findings().problems]
     faults, succeeded = [], 0
     for number, pipeline in enumerate(runnable):
@@ -45,7 +49,7 @@ def test_what_is_called_runnable_runs(folder, flip, tmp_path, monkeypatch, recor
             return made_up.output(task.name)
 
         kit = Kit(folder, tmp_path / str(number))
-        for kind in RUNNERS:
+        for kind in [each.name for each in BUILT_IN_TYPES if each.task]:
             kit.replace(kind, stub, required=False)
         run = kit.run(pipeline.name, made_up.parameters())
         succeeded += run.status == "Succeeded"

@@ -10,7 +10,7 @@ from headrace.adf.blob_events import connection_for, watched_files
 from headrace.adf.definitions import Kind
 from headrace.adf.loading import load_factory
 from headrace.adf.options import Options
-from headrace.adf.triggers import map_triggers
+from headrace.adf.triggers import add_adf_triggers
 from headrace.core import clock
 from headrace.core.errors import Fail
 from headrace.engine.authoring.run import ArrivedFile
@@ -18,10 +18,10 @@ from headrace.local.checking import check_project
 from headrace.runs import control
 from headrace.runs.listing import list_runs
 from headrace.stores.files.selection import Pattern
-from headrace.triggers import registry
+from headrace.triggers.collection import Triggers, current_triggers
 from headrace.triggers.functions import tick
 from headrace.triggers.overview import describe_triggers
-from orchestrators.adf import json_pipelines
+from orchestrators.adf.pipelines import json_pipelines
 from tests.adf.documents import CORPUS, copy, expression, needs_corpus, reference, resource, typed, write
 from tests.adf_api.clients import FACTORY, GROUP
 from tests.support.hosts import open_host, write_pipelines
@@ -240,10 +240,9 @@ def test_every_real_trigger_is_mapped_or_refused_by_name(monkeypatch):
     outcomes = Counter()
     for repository in CORPUS.iterdir():
         factory = load_factory(repository)
-        mapped = map_triggers(factory, json_pipelines(factory))
-        registry.load(mapped.pipelines)
-        refused = {each.name: each.problem for each in (*mapped.refused, *registry.misdeclared)}
-        attached = {(each.name, each.declared.enabled) for each in registry.attached.values()}
+        add_adf_triggers(triggers := Triggers(), factory, json_pipelines(factory))
+        refused = {each.name: each.problem for each in triggers.misdeclared}
+        attached = {(each.name, each.declared.enabled) for each in triggers.attached.values()}
         for document in factory.listed(Kind.TRIGGER).values():
             is_started = document.properties.get("runtimeState") == "Started"
             if (document.name, is_started) in attached:
@@ -253,7 +252,6 @@ def test_every_real_trigger_is_mapped_or_refused_by_name(monkeypatch):
                 outcomes[
                     next((each for each in reasons if each in refused[document.name]), refused[document.name])
                 ] += 1
-    registry.load([])
     assert outcomes == {"started": 24, "stopped": 18, "names no pipeline": 5, "'scope' must be": 1}
 
 
@@ -271,7 +269,7 @@ def test_a_rerun_does_not_move_the_file_that_replaced_its_own(project, folder, b
     with open_host(project, HEADRACE_OFFLINE="1") as host:
         tick(host.client)
         folder.put("in/a.csv", "old")
-        (arrives,) = registry.file_triggers()
+        (arrives,) = current_triggers().file_triggers()
         arrives.offer(host.client, arrives.store().file("in/a.csv"), just_created=True)
         (first,) = list_runs(host.client).runs
         assert host.wait(first.id, 30)["status"] == "Failed"

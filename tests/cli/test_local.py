@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from headrace.cli import main
 from headrace.core import clock
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.runtime import launch
 from headrace.runs import control
 from tests.cli.conftest import Cli
@@ -40,7 +40,7 @@ def test_a_missing_project_or_broken_settings_are_a_bad_call(project, words):
 def test_a_unique_prefix_stands_for_a_run(cli, jobs):
     with open_host(jobs) as host:
         for run_id in ("abc-1", "abd-2"):
-            control.start_run(host.client, catalog.pipeline_named("long"), {"steps": 1}, run_id=run_id)
+            control.start_run(host.client, pipeline_named("long"), {"steps": 1}, run_id=run_id)
             host.wait(run_id)
     assert cli.json("show", "ABC")["runId"] == "abc-1"
     assert cli.json("rerun", "abd", "--all")["rerunOf"] == "abd-2"

@@ -14,7 +14,7 @@ from itertools import batched
 
 import pytest
 
-from headrace.engine.functions import execution
+from headrace.engine.authoring.hooks import StandIns
 from headrace.runs import control
 from headrace.state import LAST, records, state
 from tests.engine.loop_generator import generate
@@ -113,7 +113,7 @@ def run_together(cases, project, way, monkeypatch):
     sources = {case.name: HEADER + case.source for case in cases}
     write_pipelines(project, _steps=f"from headrace import Fail, activity\n{STEPS}", **sources)
     worker = Worker(max(1, sum(case.wanted_calls.total() for case in cases) // (RESTARTS + 1)))
-    monkeypatch.setattr(execution, "caller", worker)
+    monkeypatch.setattr(StandIns, "call_activity", worker)
     run_ids = {}
 
     def resume(host):

@@ -13,7 +13,7 @@ from itertools import batched
 import pytest
 
 from headrace import Fail
-from headrace.engine.functions import execution
+from headrace.engine.authoring.hooks import StandIns
 from headrace.runs import control
 from tests.engine.properties import seeds, use_shards_of_two
 from tests.engine.rerun_data import Data, comparable
@@ -66,7 +66,7 @@ class Worker:
         fails = self._fault and call == (self._fault.step, self._fault.call)
         if (fails and not self._fault.is_done_first) or (self._handlers_fail and "handler" in step.name):
             raise Fail("The test fails this step.", "Injected")
-        result = execution.call_function(target, step, arguments)
+        result = target.function(*arguments.args, **arguments.kwargs)
         if fails:
             raise Fail("The test loses this step's answer.", "Injected")
         self.finished.append(call)
@@ -183,7 +183,7 @@ def _compare(complaint, wanted, found):
 @pytest.fixture
 def check(project, monkeypatch, capsys):
     """Fails each step of the seeds' pipelines in turn, and prints how the trials ended."""
-    monkeypatch.setattr(execution, "caller", worker := Worker())
+    monkeypatch.setattr(StandIns, "call_activity", worker := Worker())
 
     def check(seeds, way):
         if "shards" in way:

@@ -18,7 +18,7 @@ from durabletask.worker import TaskHubGrpcWorker
 def main(name):
     sys.path.insert(0, str(Path.cwd()))
     from function_app import app
-    from headrace.engine.authoring import catalog
+    from headrace.engine.authoring.project import pipeline_named
     from headrace.engine.runtime.sdk import CONVERTER, service
     from headrace.runs import control, views
 
@@ -39,7 +39,7 @@ def main(name):
             )
     worker.start()
     client = TaskHubGrpcClient(host_address=address, data_converter=CONVERTER)
-    run_id, _ = control.start_run(client, catalog.pipeline_named(name), {})
+    run_id, _ = control.start_run(client, pipeline_named(name), {})
     client.wait_for_orchestration_completion(run_id, timeout=60)
     print(json.dumps(views.run_view(control.find_run(run_id))), flush=True)
     os._exit(0)

@@ -12,8 +12,9 @@ from headrace.local import watching
 from headrace.local.serving import serving
 from headrace.runs import control
 from headrace.state import state
-from headrace.triggers import arrivals, registry
+from headrace.triggers import arrivals
 from headrace.triggers.arrivals import SWEEP_SECONDS
+from headrace.triggers.collection import current_triggers
 from headrace.triggers.functions import keep_up
 from tests.support.processes import wait_until
 from tests.triggers.helpers import all_ended, forget_runs, runs, triggers_of
@@ -138,7 +139,8 @@ def test_receipts_outlast_a_short_absence_and_are_then_dropped(watched, move_in)
         for receipts in (1, 0):
             sweep(host, 30 * 86_400)
             assert (
-                len(list(state().scan(registry.file_triggers()[0].partition, "file:", "file;"))) == receipts
+                len(list(state().scan(current_triggers().file_triggers()[0].partition, "file:", "file;")))
+                == receipts
             )
 
 
@@ -204,7 +206,7 @@ def test_a_file_that_changed_in_many_runs_gets_one_more_after_a_pause(watched, d
                         file.write("x")
     """
     with watched('"inbox", backfill=True', "await stamp()", more) as host:
-        [trigger] = registry.file_triggers()
+        [trigger] = current_triggers().file_triggers()
 
         def offer(started):
             trigger.offer(host.client, trigger.store().file("inbox/a.txt"))

@@ -3,10 +3,10 @@
 import pytest
 
 from headrace import Sql, Trigger
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import ArrivedFile
 from headrace.runs import control
-from headrace.triggers import registry
+from headrace.triggers.collection import current_triggers
 from tests.data.places import Blobs, Disk, lookup
 from tests.triggers.helpers import runs
 
@@ -38,7 +38,7 @@ def inbox(watched, place):
 def arrive(host, place, content):
     """Gives the id of the run that it starts."""
     place.put({"a.csv": content})
-    (trigger,) = registry.file_triggers()
+    (trigger,) = current_triggers().file_triggers()
     before = {each.id for each in runs("job")}
     trigger.offer(host.client, trigger.store().file(f"{place.container}/a.csv"), just_created=True)
     (started,) = {each.id for each in runs("job")} - before
@@ -106,5 +106,5 @@ def test_a_trigger_made_by_hand_has_no_version_to_keep_to(inbox, place):
     with inbox(f"return len(await lookup({FILE}.dataset))") as host:
         file = ArrivedFile(f"{place.container}/a.csv", 1, "etag")
         trigger = Trigger("BlobEventsTrigger", "job-files", file=file)
-        run_id, _ = control.start_run(host.client, catalog.pipeline_named("job"), {}, trigger=trigger)
+        run_id, _ = control.start_run(host.client, pipeline_named("job"), {}, trigger=trigger)
         assert host.wait(run_id, 30)["output"] == 1

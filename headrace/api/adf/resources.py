@@ -19,7 +19,7 @@ from headrace.api.adf.lost_types import restore_types
 from headrace.api.routing import json_object, json_response
 from headrace.core import settings
 from headrace.core.errors import Fail, did_you_mean
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import current_project
 
 IN_A_PAGE = 50
 LARGEST_DEFINITION = 4 * 2**20
@@ -159,7 +159,7 @@ def _check_name(key: Key) -> None:
             "A name begins with a letter, a digit or _, has at most 260 characters, "
             "and none of . + ? / < > * % & : \\ #"
         )
-    for file in catalog.broken if key.collection == "pipelines" else ():
+    for file in current_project().broken if key.collection == "pipelines" else ():
         if file.name.casefold() == key.name.casefold():
             raise _defined_in_project(key, "a file that does not load")
 

@@ -19,7 +19,7 @@ from headrace.api.adf.resources import existing
 from headrace.api.routing import json_object, json_response
 from headrace.core import clock
 from headrace.core.errors import Fail
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.reruns.questions import NeedsChoice
 from headrace.runs import control, listing, views
 from headrace.state import records, state
@@ -48,7 +48,7 @@ def create_run(call: Call) -> func.HttpResponse:
         raise Fail("A recovery needs both referencePipelineRunId and isRecovery=true.", "InvalidQuery")
     if not reference:
         arguments = opened_arguments(json_object(call.request))
-        run_id, _ = control.start_run(call.client, catalog.pipeline_named(name), arguments)
+        run_id, _ = control.start_run(call.client, pipeline_named(name), arguments)
         return json_response({"runId": run_id})
     old = control.find_run(reference).summary
     if old.pipeline.casefold() != name.casefold():

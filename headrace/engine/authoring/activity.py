@@ -10,7 +10,8 @@ from headrace.core import codec
 from headrace.core.errors import Fail, StepFailed, Transient
 from headrace.core.ids import digest
 from headrace.core.options import Choices, Options, Retry
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.declarations import declare, declared
+from headrace.engine.authoring.function_names import activity_function_name
 from headrace.engine.reruns.plan import guard_of
 from headrace.engine.runtime.instance import Instance, replay_broken
 from headrace.engine.runtime.messages import Call, Reply, from_wire, to_wire
@@ -46,12 +47,15 @@ class Activity[**P, R]:
         self.notes_effects = function.__module__.startswith(_OWN_PACKAGES)
         """Whether what it says of its reads and writes is all that it does, as with the built-in ones."""
         self.reference = f"{function.__module__}:{function.__qualname__}"
-        self.function_name = catalog.activity_function_name(function.__module__, function.__qualname__)
+        self.function_name = activity_function_name(function.__module__, function.__qualname__)
         name = choices.get("name", function.__name__)
         self.chosen = Options(name, type=name, retry=Retry()).choose(choices)
         self._signature = inspect.signature(function)
         self._positional_counts = _positional_counts(self._signature)
-        catalog.add_activity(self)
+        for other in declared(Activity):
+            if other.function_name == self.function_name and other.reference != self.reference:
+                raise TypeError(f"the activities {other.reference} and {self.reference} need different names")
+        declare(function.__module__, self.function_name, self)
 
     def options(self, **choices: Unpack[Choices]) -> Self:
         """The same activity with other options: `await copy.options(retries=5)(source, sink)`."""
@@ -87,9 +91,9 @@ class Activity[**P, R]:
 
 def _positional_counts(signature: inspect.Signature) -> range:
     """How many arguments a call may pass when it passes them all by position."""
-    declared = signature.parameters.values()
-    required = sum(each.default is each.empty for each in declared)
-    positional = [each for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    parameters = signature.parameters.values()
+    required = sum(each.default is each.empty for each in parameters)
+    positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     needs_no_other = required == sum(each.default is each.empty for each in positional)
     return range(required, len(positional) + 1) if needs_no_other else range(0)
 

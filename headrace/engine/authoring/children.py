@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from headrace.core.errors import Fail, Transient
 from headrace.core.ids import derived_id, digest
 from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.authoring.project import current_project
 from headrace.engine.authoring.run import Trigger
 from headrace.engine.runtime import format1
 from headrace.engine.runtime.client import durable_client
@@ -113,7 +114,7 @@ def _spec(
     *,
     waited_for: bool,
 ) -> RunSpec:
-    parent = instance.spec
+    parent, pipeline = instance.spec, current_project().stand_ins.child(pipeline)
     if waited_for and parent.depth >= DEEPEST:
         raise Fail(
             f"Child runs are nested over {DEEPEST} deep at {step.place}. Does it call itself?",

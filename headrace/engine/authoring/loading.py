@@ -8,33 +8,29 @@ from typing import Any
 
 from headrace.core import extensions
 from headrace.core.redaction import redact
-from headrace.engine.authoring import catalog
-from headrace.engine.authoring.pipeline import CodePipeline, Pipeline
+from headrace.engine.authoring.pipeline import CodePipeline
+from headrace.engine.authoring.project import Broken, Project
 from headrace.engine.runtime import source_lines
 
 PROJECT_PACKAGE = "pipelines"
 
 
-def load_project(project: Path) -> list[Pipeline[..., Any]]:
-    """The pipelines in the project's `pipelines` folder, which is imported as a package of that name."""
-    folder = project / PROJECT_PACKAGE
+def load_own_pipelines(project: Project, root: Path) -> None:
+    """Add the pipelines in the `pipelines` folder of `root`, which is imported as a package of that name."""
+    folder = root / PROJECT_PACKAGE
     loaded = sys.modules.get(PROJECT_PACKAGE)
     if loaded is not None and getattr(loaded, "__headrace_folder__", next(iter(loaded.__path__), "")) != str(
         folder
     ):
         forget_project()
     if not folder.is_dir():
-        extensions.activate(extensions.Extensions())
-        return []
-    if sys.path[:1] != [str(project)]:
-        sys.path.insert(0, str(project))
+        return
+    if sys.path[:1] != [str(root)]:
+        sys.path.insert(0, str(root))
     importlib.invalidate_caches()
-    pipelines = load_package(PROJECT_PACKAGE, folder)
+    load_package(project, PROJECT_PACKAGE, folder)
     modules = [module for name, module in [*sys.modules.items()] if name.partition(".")[0] == PROJECT_PACKAGE]
-    extensions.activate(
-        extensions.Extensions(kind for each in modules for kind in extensions.defined_in(each))
-    )
-    return pipelines
+    project.extensions.add(kind for module in modules for kind in extensions.defined_in(module))
 
 
 def forget_project() -> None:
@@ -43,8 +39,8 @@ def forget_project() -> None:
         del sys.modules[name]
 
 
-def load_package(package: str, folder: Path) -> list[Pipeline[..., Any]]:
-    """Import each file of the folder. One that fails is noted in the catalog, and the others still load."""
+def load_package(project: Project, package: str, folder: Path) -> None:
+    """Add the pipelines of each file in the folder. A file that fails is noted, and the others still load."""
     found: dict[str, CodePipeline[..., Any]] = {}
     for name in sorted(module.name for module in pkgutil.iter_modules([str(folder)])):
         if name.startswith(("_", "test_")) or name == "conftest":
@@ -54,10 +50,10 @@ def load_package(package: str, folder: Path) -> list[Pipeline[..., Any]]:
             for pipeline in [each for each in vars(module).values() if isinstance(each, CodePipeline)]:
                 _add(found, pipeline)
         except (Exception, SystemExit) as error:
-            catalog.broken.append(catalog.Broken(name, redact(f"{package}/{name}.py: {_described(error)}")))
+            project.broken.append(Broken(name, redact(f"{package}/{name}.py: {_described(error)}")))
     if package == PROJECT_PACKAGE and package in sys.modules:
         sys.modules[package].__headrace_folder__ = str(folder)  # type: ignore[attr-defined]
-    return list(found.values())
+    project.add_pipelines(found.values())
 
 
 def _add(found: dict[str, CodePipeline[..., Any]], pipeline: CodePipeline[..., Any]) -> None:

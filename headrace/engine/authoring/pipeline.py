@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Concatenate, Protocol, Self, Unpack, overload
 
 from headrace.core.options import Choices, Options, Retry
-from headrace.engine.authoring import catalog, children
+from headrace.engine.authoring import children
+from headrace.engine.authoring.function_names import function_name
 from headrace.engine.authoring.parameters import Parameter, check_arguments, parameters_of
 from headrace.engine.authoring.run import Run
 from headrace.engine.runtime.steps import Pending
@@ -103,7 +104,7 @@ class CodePipeline[**P, R](Pipeline[P, R]):
         super().__init__(choices.get("name", function.__name__), choices)
         functools.update_wrapper(self, function)
         self.function = function
-        self.function_name = catalog.function_name(f"pipeline-{self.name}")
+        self.function_name = function_name(f"pipeline-{self.name}")
         self.description = inspect.getdoc(function) or ""
         self.place = f"{function.__module__.replace('.', '/')}.py:{function.__code__.co_firstlineno}"
 

@@ -4,7 +4,6 @@ import contextvars
 import logging
 import random
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from inspect import BoundArguments
@@ -17,6 +16,8 @@ from headrace.core.errors import Fail, Transient
 from headrace.core.ids import digest
 from headrace.core.stop import Stop
 from headrace.engine.authoring.activity import Activity
+from headrace.engine.authoring.hooks import StandIns
+from headrace.engine.authoring.project import current_project
 from headrace.engine.functions import deliveries, watch
 from headrace.engine.functions.services import running_as
 from headrace.engine.reruns import writes
@@ -37,26 +38,21 @@ _SECONDS_BETWEEN_LOOKS = 0.02
 _log = logging.getLogger("headrace.step")
 
 
-def call_function(target: Activity[..., Any], step: Step, arguments: BoundArguments) -> Any:
+def _call_function(target: Activity[..., Any], step: Step, arguments: BoundArguments) -> Any:
+    stand_ins = StandIns() if target.internal else current_project().stand_ins
     for _ in range(_MOST_IMPORT_CLASHES):
         try:
-            return target.function(*arguments.args, **arguments.kwargs)
+            return stand_ins.call_activity(target, step, arguments)
         except (RuntimeError, ImportError, AttributeError) as error:
             if not _is_import_clash(error):  # That is an interruption, and no failure of the step.
                 raise
         time.sleep(random.uniform(0.05, 1))  # Both may have been broken off, and must not meet again.
-    return target.function(*arguments.args, **arguments.kwargs)
+    return stand_ins.call_activity(target, step, arguments)
 
 
 def _is_import_clash(error: Exception) -> bool:
     """On a cold start, Python may break off an import that another step is in the middle of."""
     return type(error).__name__ == "_DeadlockError" or "partially initialized module" in str(error)
-
-
-type Caller = Callable[[Activity[..., Any], Step, BoundArguments], Any]
-
-caller: Caller = call_function
-"""How a recorded step's function is called. Tests replace it to stand in for steps."""
 
 
 def execute(target: Activity[..., Any], message: Any) -> dict[str, Any]:
@@ -138,7 +134,7 @@ def _try(
         counted = deliveries.counted(call, stop) if may_repeat else nullcontext()
         with counted, running_as(step), used_by_step(values), noting_effects(check) as noted:
             stop.check()
-            result = (call_function if call.internal else caller)(target, step, target.bind(arguments))
+            result = _call_function(target, step, target.bind(arguments))
         _put_result(values, call, reply, result)
     except (Exception, SystemExit) as raised:
         if call.secret_input:

@@ -1,13 +1,14 @@
-"""Registers the catalog's pipelines and activities as functions of the app."""
+"""Registers a project's pipelines and activities as functions of the app."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import azure.durable_functions as df
 
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.activity import Activity
-from headrace.engine.authoring.pipeline import DEFINED_ELSEWHERE, Pipeline
+from headrace.engine.authoring.declarations import declared
+from headrace.engine.authoring.pipeline import DEFINED_ELSEWHERE
+from headrace.engine.authoring.project import Project
 from headrace.engine.functions.execution import execute
 from headrace.engine.functions.run_orchestrator import run_orchestrator
 from headrace.engine.loops.shard import shard_orchestrator
@@ -15,12 +16,14 @@ from headrace.engine.loops.sizes import SHARD_FUNCTION
 from headrace.engine.runtime.client import using_client
 
 
-def register_engine(app: df.DFApp, pipelines: Iterable[Pipeline[..., Any]]) -> None:
+def register_engine(app: df.DFApp, project: Project) -> None:
     """Call it last, when every module that defines an activity has been imported."""
-    for name in dict.fromkeys([DEFINED_ELSEWHERE, *(pipeline.function_name for pipeline in pipelines)]):
+    project.activities = declared(Activity)
+    names = [pipeline.function_name for pipeline in project.deployed.values()]
+    for name in dict.fromkeys([DEFINED_ELSEWHERE, *names]):
         _register_orchestrator(app, name, run_orchestrator)
     _register_orchestrator(app, SHARD_FUNCTION, shard_orchestrator)
-    for activity in catalog.activities():
+    for activity in project.activities:
         _register_activity(app, activity)
 
 

@@ -9,7 +9,7 @@ from durabletask import task
 
 from headrace.core.errors import Fail, StepFailed
 from headrace.core.ids import digest
-from headrace.engine.authoring.run import Run
+from headrace.engine.authoring.project import current_project
 from headrace.engine.reruns.plan import open_plan
 from headrace.engine.reruns.questions import NEEDS_CHOICE
 from headrace.engine.reruns.retrying import plan_try
@@ -27,28 +27,6 @@ _LONGEST_PAUSE_FOR_A_STEP = 60
 _log = logging.getLogger("headrace.run")
 
 
-class RunHook:
-    """Pipeline code that surrounds every run, in the order of `hooks`.
-
-    What it does may depend only on its arguments, since it is replayed like any pipeline code.
-    """
-
-    async def before(self, run: Run, spec: RunSpec) -> None:
-        """The run stays Queued until this returns. Cancelling the run aborts it."""
-
-    async def after(self, run: Run, spec: RunSpec, status: Status, error: Error | None) -> None:
-        """Also after a cancellation, but not after broken replay. A failure here is logged and no more."""
-
-    async def ended(self, run: Run, spec: RunSpec) -> None:
-        """Like `after`, but once the record shows the run's end: for letting other runs follow it."""
-
-    def broken(self, run: Run, spec: RunSpec, error: Error) -> None:
-        """In place of `after` when the run can take no more steps. It is ordinary code, tried once."""
-
-
-hooks: dict[str, RunHook] = {}
-
-
 def run_orchestrator(context: task.OrchestrationContext, message: Any) -> Orchestration:
     running = _Running(Instance(context, context.instance_id, from_wire(message, RunSpec)))
     scope = Scope("", running.spec.seed, running.spec.pipeline)
@@ -58,6 +36,7 @@ def run_orchestrator(context: task.OrchestrationContext, message: Any) -> Orches
 class _Running:
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
+        self.hooks = current_project().hooks
         self.spec = spec = instance.spec
         self.run = run_of(instance.run_id, spec)
         self.record: RunRecord = queued_record(instance.run_id, spec, self.run.trigger)
@@ -75,10 +54,10 @@ class _Running:
             status, error = ("Failed", _run_error(work.error)) if work.error else ("Succeeded", None)
         # What the hooks do is no part of the work that a rerun goes on with.
         instance.scope.plan, self.record.last_step = None, instance.scope.last_position
-        for hook in hooks.values():
+        for hook in self.hooks:
             await self._logging_failure(hook.after(self.run, spec, status, error))
         self.end(status, error, is_news=not instance.context.is_replaying)
-        for hook in hooks.values():
+        for hook in self.hooks:
             await self._logging_failure(hook.ended(self.run, spec))
         if status == "Failed" and error and not spec.waited_for:
             raise OrchestrationFailed(error)
@@ -92,7 +71,7 @@ class _Running:
 
     async def _work(self) -> None:
         instance, spec, options = self.instance, self.spec, self.spec.options
-        for hook in hooks.values():
+        for hook in self.hooks:
             await hook.before(self.run, spec)
         self.record.summary.status, self.record.summary.start = "InProgress", instance.seconds
         if not instance.context.is_replaying:
@@ -178,7 +157,7 @@ class _Running:
 
     def give_up(self, error: Error) -> None:
         self.end("Failed", error)
-        for hook in hooks.values():
+        for hook in self.hooks:
             try:
                 hook.broken(self.run, self.spec, error)
             except Exception as raised:

@@ -20,9 +20,9 @@ from uuid import UUID
 
 from headrace.core import codec
 from headrace.core.options import Options
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.activity import Activity
 from headrace.engine.authoring.pipeline import CodePipeline, Pipeline
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.loops.kinds import is_atom, is_frozen_dataclass, is_users, per_type
 from headrace.engine.loops.mutations import is_changing_method
 from headrace.engine.loops.reach import nested_codes, outermost_codes
@@ -237,6 +237,6 @@ def _activity(name: str, options: Options) -> Any:
 
 
 def _pipeline(where: str | None, name: str, options: Options) -> Any:
-    found = (codec.find(where) if where else catalog.pipeline_named(name)).options()
+    found = (codec.find(where) if where else pipeline_named(name)).options()
     found.chosen = options
     return found

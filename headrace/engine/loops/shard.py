@@ -5,7 +5,7 @@ from typing import Any
 from durabletask import task
 
 from headrace.core import outages
-from headrace.engine.authoring import catalog
+from headrace.engine.authoring.project import current_project
 from headrace.engine.loops import bodies, outcome
 from headrace.engine.loops.bodies import Unpacked
 from headrace.engine.loops.draining import drain
@@ -39,7 +39,7 @@ def _unpacked(instance: Instance, shard: Shard) -> Unpacked | None:
     try:
         if shard.secrets:
             values.absorb(values.unpack(shard.secrets))
-        unpacked = bodies.unpack(values, shard.work, shard.code, catalog.version(), exclusive=shard.exclusive)
+        unpacked = bodies.unpack(values, shard.work, shard.code, current_project(), exclusive=shard.exclusive)
         return unpacked if bodies.code_of(unpacked.function) == shard.code else None
     except Exception:  # Unpickling can raise anything.
         return None

@@ -5,8 +5,8 @@ from typing import Any
 
 from headrace.core import codec
 from headrace.core.errors import Fail, StepFailed
-from headrace.engine.authoring import catalog
 from headrace.engine.authoring.pipeline import CodePipeline
+from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import Run
 from headrace.engine.runtime.instance import Instance
 from headrace.engine.runtime.steps import named_step
@@ -28,7 +28,7 @@ async def run_body(instance: Instance) -> Any:
     arguments = values.unpack(spec.arguments)
     if spec.definition is not None:
         return await values.unpack(spec.definition).run(run, arguments)
-    pipeline = catalog.pipeline_named(spec.pipeline)
+    pipeline = pipeline_named(spec.pipeline)
     if not isinstance(pipeline, CodePipeline):
         raise Fail(f"'{pipeline.name}' was Python when this run started, and is no longer.", "CodeChanged")
     scope.place = pipeline.place

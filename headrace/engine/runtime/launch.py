@@ -1,12 +1,11 @@
 """Hands a run to Durable Functions exactly once."""
 
-from collections.abc import Callable
-
 import grpc
 
 from headrace.core import clock, codec
 from headrace.core.errors import Fail
 from headrace.core.stored import encode
+from headrace.engine.authoring.project import current_project
 from headrace.engine.runtime.client import Client
 from headrace.engine.runtime.messages import to_wire
 from headrace.engine.runtime.specs import queued_record
@@ -15,9 +14,6 @@ from headrace.state.records import RunRecord, RunSpec
 
 CLAIM_SECONDS = 10
 """How long the caller that recorded a run has to hand it over, before another does."""
-
-before_scheduling: list[Callable[[str, RunSpec], None]] = []
-"""Told of each run that has been recorded, before it can take its first step."""
 
 
 def launch(client: Client, run_id: str, spec: RunSpec) -> bool:
@@ -39,8 +35,8 @@ def launch(client: Client, run_id: str, spec: RunSpec) -> bool:
             store.delete(records.INDEX, [listed.key])
         hand_over_if_dropped(client, run_id)
         return False
-    for tell in before_scheduling:
-        tell(run_id, spec)
+    for hook in current_project().hooks:
+        hook.recorded(run_id, spec)
     _schedule(client, run_id, spec)
     return True
 

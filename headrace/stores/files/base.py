@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import IO, ClassVar, NamedTuple
 
 from headrace.core import extensions
-from headrace.core.current_step import in_this_step
+from headrace.core.current_step import file_watchers, in_this_step
 from headrace.core.drivers import needing_driver
 from headrace.core.errors import Fail, Transient
 from headrace.datasets.connection import Connection, Resolved
@@ -121,15 +121,11 @@ class FileStore(ABC, extensions.Extension):
                 raise Changed(file.path)
 
 
-write_watchers: list[Callable[[FileStore, str], AbstractContextManager[None]]] = []
-"""Each is entered before a file is written and left once it shows, so triggers can tell our own files."""
-
-
 @contextmanager
 def watched(store: FileStore, path: str) -> Iterator[None]:
     with ExitStack() as stack:
-        for watcher in list(write_watchers):
-            stack.enter_context(watcher(store, path))
+        for watcher in file_watchers():
+            stack.enter_context(watcher.writing(store, path))
         yield
 
 

@@ -1,15 +1,12 @@
 """Keeps a run away from a file that has taken the place of the one that started it."""
 
-from collections.abc import Callable
 from functools import lru_cache
 
+from headrace.core.current_step import file_watchers
 from headrace.core.errors import Fail
 from headrace.datasets import Files
 from headrace.stores.files.base import Entry, FileStore
 from headrace.stores.files.selection import Pattern
-
-version_checks: list[Callable[[FileStore, str, Entry | None], bool]] = []
-"""Given a path and the file that is there, each says whether the version that the run is for is gone."""
 
 
 @lru_cache(maxsize=64)
@@ -21,7 +18,7 @@ def _name_in(spelled: str) -> str | None:
 def is_gone(files: Files, store: FileStore, path: str, found: Entry | None) -> bool:
     """Only for a dataset that spells out the file's name. A folder or `*.csv` means whatever is there."""
     is_named = _name_in(files.path) == path.rpartition("/")[2]
-    return is_named and any(check(store, path, found) for check in version_checks)
+    return is_named and any(each.is_gone(store, path, found) for each in file_watchers())
 
 
 def require_not_gone(files: Files, store: FileStore, path: str, found: Entry | None) -> None:

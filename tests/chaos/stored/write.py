@@ -20,11 +20,12 @@ from pathlib import Path
 from werkzeug.test import Client
 
 from headrace.core import clock
-from headrace.engine.functions import execution
+from headrace.engine.authoring.hooks import StandIns
 from headrace.local.web import WebApp
 from headrace.runs import views
 from headrace.state import records, state
-from headrace.triggers import functions, registry
+from headrace.triggers import functions
+from headrace.triggers.collection import current_triggers
 from tests.chaos.world import stored_bytes
 from tests.support.hosts import REPOSITORY, open_host
 from tests.support.processes import wait_until
@@ -49,7 +50,7 @@ def whole_record(run_id):
 
 
 def _keep_the_answer_back(target, step, arguments):
-    result = execution.call_function(target, step, arguments)
+    result = target.function(*arguments.args, **arguments.kwargs)
     if step.name == "unanswered":
         sys.modules["pipelines.kept"].calls.append("stalled")
         threading.Event().wait()
@@ -63,7 +64,7 @@ def _fire_triggers(host, storage):
         functions.keep_up(host.client)
         wait_until(lambda: all(run.end for run in all_runs()))
     (storage / "in/first.csv").write_text("id\n1\n")
-    (trigger,) = registry.file_triggers()
+    (trigger,) = current_triggers().file_triggers()
     trigger.offer(host.client, trigger.store().file("in/first.csv"))
 
 
@@ -97,7 +98,7 @@ def write(target):
         for container in ("data", "in"):
             (storage / container).mkdir(parents=True)
         (storage / "data/rows.csv").write_text("id\n" + "".join(f"{id}\n" for id in range(1100)))
-        execution.caller = _keep_the_answer_back
+        StandIns.call_activity = staticmethod(_keep_the_answer_back)
         move_clock(1, 30)
         with open_host(project, hook=receiver.url, HEADRACE_OFFLINE="1") as host:
             host.grace = 0
