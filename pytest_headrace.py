@@ -1,6 +1,6 @@
 """The `headrace` fixture, which pytest loads by entry point.
 
-It stands outside the package, and imports it only when a test asks for the fixture, so that it costs
+It stands outside the package, and imports it only when it is needed, so that it costs
 other test runs nothing.
 """
 
@@ -11,6 +11,19 @@ import pytest
 
 if TYPE_CHECKING:
     from headrace.testing import Kit
+
+
+def pytest_exception_interact(node: pytest.Item | pytest.Collector, report: pytest.CollectReport) -> None:
+    """Explain the ImportError that a project's own `activities` causes before any fixture can."""
+    project = node.config.rootpath
+    if isinstance(node, pytest.Collector) and (project / "pipelines").is_dir():
+        from headrace.core.errors import Fail
+        from headrace.local.project import refuse_name_clash
+
+        try:
+            refuse_name_clash(project)
+        except Fail as clash:
+            report.longrepr = f"{report.longrepr}\n\n{clash.message}"
 
 
 @pytest.fixture

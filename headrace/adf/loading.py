@@ -1,6 +1,5 @@
 """Finds and reads the ADF and Synapse JSON in a project: git folders, loose files and ARM templates."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,8 +8,8 @@ from typing import Any
 
 from headrace.adf import arm
 from headrace.adf.definitions import Document, Factory, Kind, at, global_parameters
-from headrace.adf.expressions.errors import Invalid
-from headrace.adf.expressions.values import from_json, is_object, to_text
+from headrace.adf.expressions.values import is_object, to_text
+from headrace.core.json_files import decode_text, read_json
 
 # An ARM template can have 4 MB and a pipeline 200 KB.
 LARGEST_FILE = 64 * 1024 * 1024
@@ -18,13 +17,13 @@ DEEPEST_JSON = 150
 
 _NEVER = {"node_modules", "__pycache__", "site-packages"}
 # In a clone of Headrace, the JSON in these is Headrace's own.
-_OURS = {"tests", "benchmarks", "docs", "infra", "dist"}
+_CLONE_FOLDERS = {"tests", "benchmarks", "docs", "infra", "dist"}
 # Folders of a factory that hold nothing we run. Notebooks in particular are large.
 _NOT_RUN = {"notebook", "sqlscript", "kqlscript", "dataflow", "sparkjobdefinition", "integrationruntime"}
 # A file outside a factory's folders is read only if it begins like a definition, so data is left alone.
 _HEAD_SIZE = 16_384
-_LOOKS_LIKE_OURS = re.compile(r'"(?:properties|activities|resources|\$schema)"\s*:', re.IGNORECASE)
-_SURELY_OURS = re.compile(r'"typeProperties"|Microsoft\.(?:DataFactory|Synapse)/')
+_MAYBE_DEFINITION = re.compile(r'"(?:properties|activities|resources|\$schema)"\s*:', re.IGNORECASE)
+_SURELY_DEFINITION = re.compile(r'"typeProperties"|Microsoft\.(?:DataFactory|Synapse)/')
 _NOT_SERVICES = re.compile(r".*DataFlow|Flowlet|Managed|SelfHosted|ManagedIdentity|ServicePrincipal")
 
 
@@ -37,8 +36,8 @@ def load_factory(project: Path) -> Factory:
         file = PurePosixPath(path.relative_to(project).as_posix())
         try:
             content = _read(path, file)
-        except Invalid as invalid:
-            documents.append(_unreadable(file, str(invalid)))
+        except ValueError as error:
+            documents.append(_unreadable(file, str(error)))
             continue
         if arm.is_template(content):
             templates[file] = content
@@ -69,14 +68,14 @@ def _json_files(project: Path) -> Iterator[Path]:
             continue
         unwanted = _NEVER | _NOT_RUN if "pipeline" in folders else _NEVER
         if {"function_app.py", "pyproject.toml"} <= set(files):
-            unwanted = unwanted | _OURS
+            unwanted = unwanted | _CLONE_FOLDERS
         folders[:] = sorted(name for name in folders if name[0] != "." and name.lower() not in unwanted)
         yield from (
             folder / name for name in sorted(files) if name.lower().endswith(".json") and name[0] != "."
         )
 
 
-def _place(file: PurePosixPath) -> tuple[Kind | None, str]:
+def _kind_and_home(file: PurePosixPath) -> tuple[Kind | None, str]:
     """The kind that the file's folder stands for, and the factory's own folder."""
     plural = re.sub(r"[-_ ]", "", file.parent.name.lower()).removesuffix("s") + "s"
     if plural in arm.KINDS or file.parent.name in ("factory", "globalParameters"):
@@ -85,35 +84,26 @@ def _place(file: PurePosixPath) -> tuple[Kind | None, str]:
 
 
 def _read(path: Path, file: PurePosixPath) -> Any:
-    """The file's JSON; None when it is not a definition."""
-    expected = _place(file)[0] is not None
+    """The file's JSON, or None if it is not a definition. Raises ValueError for a broken definition."""
+    is_definition = _kind_and_home(file)[0] is not None
     try:
         if not path.is_file():
             return None
         with path.open("rb") as stream:
-            head = stream.read(_HEAD_SIZE)
-            encoding = json.detect_encoding(head)
-            opening = head.decode(encoding, "ignore")
-            is_globals = file.stem.lower().endswith("_globalparameters")
-            if not (expected or is_globals or _LOOKS_LIKE_OURS.search(opening)):
-                return None
-            expected = expected or bool(_SURELY_OURS.search(opening))
-            if path.stat().st_size > LARGEST_FILE:
-                raise Invalid(f"it is larger than {LARGEST_FILE // 2**20} MB")
-            content = from_json((head + stream.read()).decode(encoding))
-        if is_deeper(content, DEEPEST_JSON):
-            raise Invalid(f"it is nested more than {DEEPEST_JSON} deep")
-    except UnicodeDecodeError:
-        reason = "it is not UTF-8 or UTF-16. Save it as UTF-8"
-    except OSError as error:
-        reason = error.strerror or "it cannot be opened"
-    except Invalid as invalid:
-        reason = str(invalid)
-    else:
-        return content
-    if expected:
-        raise Invalid(reason)
-    return None
+            opening = decode_text(stream.read(_HEAD_SIZE))
+        is_globals = file.stem.lower().endswith("_globalparameters")
+        if not (is_definition or is_globals or _MAYBE_DEFINITION.search(opening)):
+            return None
+        is_definition = is_definition or bool(_SURELY_DEFINITION.search(opening))
+        if path.stat().st_size > LARGEST_FILE:
+            raise ValueError(f"it is larger than {LARGEST_FILE // 2**20} MB")
+        if is_deeper(content := read_json(path), DEEPEST_JSON):
+            raise ValueError(f"it is nested more than {DEEPEST_JSON} deep")
+    except (OSError, ValueError) as error:
+        if is_definition:
+            raise ValueError(getattr(error, "strerror", None) or str(error)) from None
+        return None
+    return content
 
 
 def is_deeper(content: object, limit: int) -> bool:
@@ -127,14 +117,14 @@ def is_deeper(content: object, limit: int) -> bool:
 
 
 def _unreadable(file: PurePosixPath, reason: str) -> Document:
-    kind, home = _place(file)
+    kind, home = _kind_and_home(file)
     return Document(
         kind or Kind.PIPELINE, file.stem, {}, str(file), home, f"The file cannot be read: {reason}."
     )
 
 
 def _documents(content: Any, file: PurePosixPath) -> list[Document]:
-    folder_kind, home = _place(file)
+    folder_kind, home = _kind_and_home(file)
     if file.stem.lower().endswith("_globalparameters"):
         return global_parameters(content, str(file), home)
     properties = at(content, "properties")

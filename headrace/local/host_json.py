@@ -1,15 +1,13 @@
-"""Finds the keys of host.json that the Functions host would ignore without a word."""
+"""Finds the keys of host.json that the Functions host would silently ignore."""
 
-import json
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
-from headrace.adf.expressions.errors import Invalid
-from headrace.adf.expressions.values import from_json
 from headrace.core.errors import did_you_mean
+from headrace.core.json_files import read_json
 from headrace.core.settings import app_folder
 from headrace.engine.authoring.pipeline import Findings
 
@@ -55,16 +53,10 @@ def host_json_of(project: Path) -> Path:
     return own if own.exists() else shipped_file("host.json")
 
 
-def read_text(file: Path) -> str:
-    """Windows PowerShell writes UTF-16, and Notepad may add a byte order mark."""
-    content = file.read_bytes()
-    return content.decode(json.detect_encoding(content), "replace")
-
-
 def check_host_json(path: Path) -> Findings:
     try:
-        document = from_json(read_text(path))  # The host allows comments, as this does.
-    except (OSError, Invalid) as error:
+        document = read_json(path, errors="replace")
+    except (OSError, ValueError) as error:
         return Findings(problems=[f"host.json cannot be read as JSON: {error}. Correct it."])
     findings = Findings()
     if not isinstance(document, dict):
@@ -95,7 +87,7 @@ def _walk(values: dict[str, Any], section: str, findings: Findings) -> Iterator[
             other or "the top level" for other, keys in _SPELLINGS.items() if written.lower() in keys
         ]:
             findings.problems.append(f"host.json: {path} is ignored there. Move it into {homes[0]}.")
-        elif any(_is_slip(written, key) for key in known):
+        elif any(_is_typo(written, key) for key in known):
             findings.problems.append(f"host.json: {path} is ignored.{did_you_mean(written, known.values())}")
         else:  # It may be newer than this list.
             findings.warnings.append(
@@ -103,5 +95,5 @@ def _walk(values: dict[str, Any], section: str, findings: Findings) -> Iterator[
             )
 
 
-def _is_slip(written: str, key: str) -> bool:
+def _is_typo(written: str, key: str) -> bool:
     return SequenceMatcher(None, written.lower()[:100], key).ratio() > 0.85

@@ -1,4 +1,4 @@
-"""Applies a project's local.settings.json, as Core Tools would."""
+"""Opens a project's folder, and applies its local.settings.json as Core Tools would."""
 
 import json
 import os
@@ -6,23 +6,37 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from headrace.adf.expressions.errors import Invalid
-from headrace.adf.expressions.values import from_json
 from headrace.core.errors import Fail
+from headrace.core.json_files import read_json
 from headrace.local.owners import processes_in
 from headrace.state import executing
 
 SETTINGS_FILE = "local.settings.json"
+_RESERVED_MODULES = ("activities", "notifications", "orchestrators")
+
+
+def refuse_name_clash(project: Path) -> None:
+    """Python imports one module of a name, so a project's own would hide Headrace's or be hidden by it."""
+    if (project / "function_app.py").is_file() and (project / "headrace" / "__init__.py").is_file():
+        return  # A clone of Headrace or a built package, where these folders are Headrace's own.
+    for name in _RESERVED_MODULES:
+        is_package = any((project / name).rglob("*.py"))
+        if is_package or (project / f"{name}.py").is_file():
+            suffix = "/" if is_package else ".py"
+            raise Fail(
+                f"The project's {name}{suffix} has the same name as Headrace's own package '{name}', and "
+                f"Python can import only one. Rename it, say to my_{name}{suffix}, and update its imports.",
+                "NameTaken",
+            )
 
 
 def read_settings(project: Path) -> dict[str, str]:
     path = project / SETTINGS_FILE
     try:
-        content = path.read_bytes()
-        document = from_json(content.decode(json.detect_encoding(content)))  # Core Tools allows comments too.
+        document = read_json(path)
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError, Invalid) as error:
+    except (OSError, ValueError) as error:
         raise Fail(f"Cannot read {path}: {error}. Correct it and try again.", "InvalidSettings") from None
     parts = {name.lower(): part for name, part in document.items()} if isinstance(document, dict) else {}
     if parts.get("isencrypted"):
@@ -54,6 +68,7 @@ def project_settings(project: Path, overrides: Mapping[str, str] | None = None) 
     """Set the process's environment for the project. What it already has wins over the file."""
     if not project.is_dir():
         raise Fail(f"There is no folder {project}. `headrace init {project}` starts a project.", "NoProject")
+    refuse_name_clash(project)
     defaults = {"HEADRACE_STATE": "sqlite", **read_settings(project)}
     chosen = {
         name: value
@@ -64,7 +79,7 @@ def project_settings(project: Path, overrides: Mapping[str, str] | None = None) 
     before = {name: os.environ.get(name) for name in chosen}
     os.environ.update(chosen)
     try:
-        # Also for a command that only reads, so that it shows no step of a dead process as stopping.
+        # A command that only reads needs this too, or it would show a dead process's steps as stopping.
         with executing.knowing(processes_in(project / ".headrace" / "hosts")):
             yield
     finally:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import chdir
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -10,11 +11,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from headrace.core.errors import Fail
+from headrace.core.json_files import read_text
 from headrace.engine.values import sealing_keys
 from headrace.local.checking import check_project
-from headrace.local.host_json import check_host_json, host_json_of, read_text
+from headrace.local.host_json import check_host_json, host_json_of
 from headrace.local.project import project_settings, read_settings
-from headrace.packaging import contents, secrets
+from headrace.packaging import contents, secrets, trial
 from headrace.packaging.contents import Contents
 from headrace.packaging.requirements import LOCAL_ONLY, Requirements, requirements_for
 
@@ -32,6 +34,7 @@ _SQL_DRIVERS = {
 _FOR_LOCALES = {"babel"}
 """Large, and used only by ADF's expressions."""
 _MOST_NAMED = 10
+_DEPENDENCIES = "the dependencies in pyproject.toml (`uv add`), or to requirements.txt"
 
 
 @dataclass(frozen=True)
@@ -52,17 +55,25 @@ def gather_package(project: Path, *, include: Iterable[Path] = (), allow_secrets
 
 
 def _gather(project: Path, include: Iterable[Path], allow_secrets: bool) -> Package:
-    report = check_project(project, {})
+    with (
+        project_settings(project),
+        chdir(project),
+    ):  # On Azure too, a relative path starts at the app's folder.
+        report = check_project(project, {})
     if problems := check_host_json(host_json_of(project)).problems:
         raise Fail(" ".join(problems), "AppBroken")
+    in_project = trial.try_project(project)
+    read = in_project.paths_in(project)
     app, adf = contents.app_files(), contents.adf_files(project)
     own = {
         name: file
-        for name, file in (contents.code_files(project, include) | adf).items()
+        for name, file in (contents.code_files(project, include, read) | adf).items()
         if file != app.get(name)
     }
     if taken := [name for name in own if name.partition("/")[0] in contents.APP_PARTS]:
-        raise Fail(f"The project's {taken[0]} would stand among Headrace's own files. Move it.", "NameTaken")
+        raise Fail(
+            f"The project's {taken[0]} would be mixed with Headrace's own files. Move it.", "NameTaken"
+        )
     imported = contents.imported_modules(own)
     unwanted = LOCAL_ONLY if adf else LOCAL_ONLY | _FOR_LOCALES
     requirements = requirements_for(project, unwanted - imported.keys())
@@ -70,6 +81,8 @@ def _gather(project: Path, include: Iterable[Path], allow_secrets: bool) -> Pack
     if not allow_secrets:
         _refuse_secrets(project, own_and_host, requirements)
     files = {name: file.read_bytes() for name, file in (app | own_and_host).items()}
+    files["requirements.txt"] = requirements.text.encode()
+    trial.try_package(files, project, in_project)
     warnings = [
         *(
             f"{each['name']} cannot run: {each['problems'][0]}"
@@ -78,12 +91,17 @@ def _gather(project: Path, include: Iterable[Path], allow_secrets: bool) -> Pack
         ),
         *report["problems"],  # A trigger may only lack a setting that Azure has.
         *report["warnings"],
+        *(
+            f"A pipeline reads {name} at import, and the package leaves it out. "
+            "If it is needed, use --include or an app setting."
+            for name in contents.left_out(project, read, own)
+        ),
         *_missing_packages(own, imported, requirements.names),
     ]
     if not own:
         warnings.append(f"{project} has no pipelines of its own, so the package holds the shipped ones.")
     return Package(
-        files={**files, "requirements.txt": requirements.text.encode()},
+        files=files,
         project_files=sorted(own),
         pipelines=[each["name"] for each in report["pipelines"] if each["runnable"]],
         warnings=warnings,
@@ -94,13 +112,13 @@ def _refuse_secrets(project: Path, files: Contents, requirements: Requirements) 
     with project_settings(project):
         keys = [key.decode(errors="replace") for key in sealing_keys.in_files()]
     settings = read_settings(project)
-    places = [place for name, file in files.items() for place in secrets.secrets_in(name, file, settings)]
-    places += [f"{name} (the sealing key)" for name, file in files.items() if secrets.holds_any(file, keys)]
-    places += ["requirements.txt"] if secrets.is_credential(requirements.text) else []
-    if places := list(dict.fromkeys(places)):
-        more = f" and {len(places) - _MOST_NAMED:,} more" if places[_MOST_NAMED:] else ""
+    found = [where for name, file in files.items() for where in secrets.secrets_in(name, file, settings)]
+    found += [f"{name} (the sealing key)" for name, file in files.items() if secrets.holds_any(file, keys)]
+    found += ["the dependencies"] if secrets.is_credential(requirements.text) else []
+    if found := list(dict.fromkeys(found)):
+        more = f" and {len(found) - _MOST_NAMED:,} more" if found[_MOST_NAMED:] else ""
         raise Fail(
-            f"The package would hold what looks like a secret, in {', '.join(places[:_MOST_NAMED])}{more}. "
+            f"The package would hold what looks like a secret, in {', '.join(found[:_MOST_NAMED])}{more}. "
             "Move each into an app setting or Key Vault. If none is one, pass --allow-secrets.",
             "SecretInProject",
         )
@@ -113,9 +131,9 @@ def _missing_packages(own: Contents, imported: dict[str, str], required: set[str
         for module in foreign:
             names = providers.get(module, [module])
             if not required & set(map(canonicalize_name, names)):
-                yield f"{imported[module]} imports {module}. Add {names[0]} to requirements.txt."
+                yield f"{imported[module]} imports {module}. Add {names[0]} to {_DEPENDENCIES}."
     if not required & _SQL_DRIVERS and any(_USES_SQL.search(read_text(file)) for file in own.values()):
         yield (
             "The pipelines use SQL, and the package has no driver. Add mssql-python or psycopg[binary] "
-            "to the project's requirements.txt."
+            f"to {_DEPENDENCIES}."
         )

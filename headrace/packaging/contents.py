@@ -7,12 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from headrace.adf import arm
-from headrace.adf.expressions.errors import Invalid
-from headrace.adf.expressions.values import from_json
 from headrace.adf.loading import load_factory
 from headrace.core.errors import Fail
+from headrace.core.json_files import read_json
 from headrace.core.settings import app_folder
-from headrace.local.host_json import read_text
 
 APP_PARTS = ("function_app.py", "headrace", "activities", "notifications", "orchestrators")
 FOLDERS_THAT_STEPS_READ = ("templates", "procedures")
@@ -39,17 +37,25 @@ def app_files() -> Contents:
 
 def adf_files(project: Path) -> Contents:
     files = {project / document.file for document in load_factory(project).documents if document.file}
-    templates = [file for file in files if arm.is_template(read_json(file))]
+    templates = [file for file in files if arm.is_template(json_or_none(file))]
     beside = {
         other for file in templates for other in file.parent.iterdir() if other.suffix.lower() == ".json"
     }
-    return _by_name(project, files | {file for file in beside if arm.is_parameter_file(read_json(file))})
+    return _by_name(project, files | {file for file in beside if arm.is_parameter_file(json_or_none(file))})
 
 
-def code_files(project: Path, extra: Iterable[Path]) -> Contents:
-    """Pipelines, templates and `extra`, with the project's modules that they import."""
+def code_files(project: Path, extra: Iterable[Path], read_at_import: Iterable[Path]) -> Contents:
+    """Pipelines, templates and `extra`, with the project's modules and files that importing them needs."""
     usual = [project / name for name in ("pipelines", *FOLDERS_THAT_STEPS_READ)]
-    files = _by_name(project, [*usual, *(_inside(project, each) for each in extra)])
+    read = [
+        path
+        for path in read_at_import
+        if path.is_file()
+        and not _is_private(path.relative_to(project))
+        and not _matches(path.name, _UNLESS_NAMED)
+        and path.relative_to(project).parts[0] not in APP_PARTS
+    ]
+    files = _by_name(project, [*usual, *read, *(_inside(project, each) for each in extra)])
     looked_for = {part.removesuffix(".py") for part in APP_PARTS}
     while modules := imported_modules(files).keys() - looked_for:
         looked_for |= modules
@@ -76,19 +82,34 @@ def python_nodes(file: Path) -> Iterator[ast.AST]:
             yield from ast.walk(ast.parse(file.read_bytes()))
 
 
-def read_json(file: Path) -> object:
-    with suppress(Invalid, OSError):
-        return from_json(read_text(file))
+def json_or_none(file: Path) -> object:
+    with suppress(OSError, ValueError):
+        return read_json(file, errors="replace")
     return None
+
+
+def left_out(project: Path, read_at_import: Iterable[Path], packaged: Contents) -> list[str]:
+    """The files that were read, and the folders that were listed, of which the package has nothing."""
+    present = {path for file in packaged.values() for path in (file, *file.parents)}
+    names = (path.relative_to(project) for path in read_at_import if path not in present)
+    return [
+        name.as_posix()
+        for name in names
+        if "__pycache__" not in name.parts and name.parts[0] not in APP_PARTS
+    ]
 
 
 def _inside(project: Path, named: Path) -> Path:
     path = (project / named).resolve()
     if not path.exists() or project not in path.parents:
         raise Fail(f"{named} is no file or folder inside the project. Check --include.", "InvalidOption")
-    if any(_matches(part, _NEVER) for part in path.relative_to(project).parts):
+    if _is_private(path.relative_to(project)):
         raise Fail(f"{named} is hidden or holds local settings, so it is never deployed.", "InvalidOption")
     return path
+
+
+def _is_private(relative: Path) -> bool:
+    return any(_matches(part, _NEVER) for part in relative.parts)
 
 
 def _by_name(root: Path, paths: Iterable[Path]) -> Contents:

@@ -1,28 +1,27 @@
-"""Writes the package's requirements.txt: the pins that its code needs, and the project's own lines."""
+"""Writes the package's requirements.txt: the pins that its code needs, and the project's own dependencies."""
 
 import re
+import tomllib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from headrace.adf.definitions import at
 from headrace.core.errors import Fail
-from headrace.local.host_json import read_text, shipped_file
+from headrace.core.json_files import read_text
+from headrace.local.host_json import shipped_file
 
-LOCAL_ONLY = frozenset({"click", "packaging", "waitress", "watchfiles", "werkzeug"})
+LOCAL_ONLY = frozenset({"anyio", "click", "waitress", "watchfiles"})
+"""The pins that nothing deployed needs, directly or through another."""
 
 _PROJECT = "headrace"
 _INCLUDE = re.compile(r"(?:-r|--requirement)[ =]*(.+)")
 _INDEX_OPTION = re.compile(r"(-i|--(extra-)?index-url|--pre|--prefer-binary|--(no|only)-binary)\b.*")
-
-
-@dataclass(frozen=True)
-class _Pin:
-    requirement: Requirement
-    needed_by: set[str]
 
 
 @dataclass(frozen=True)
@@ -32,21 +31,18 @@ class Requirements:
 
 
 def requirements_for(project: Path, unwanted: Collection[str]) -> Requirements:
-    """`unwanted` names Headrace's own dependencies to leave out, unless something else needs them."""
+    """`unwanted` names the pins to leave out, unless the project asks for them."""
     app_file, own_file = shipped_file("requirements.txt"), project / "requirements.txt"
-    pins = _pins(app_file)
-    own = list(_own_lines(own_file, ())) if own_file.exists() and not own_file.samefile(app_file) else []
+    pins = {_name(pin): pin for pin in _lines_of(app_file) if isinstance(pin, Requirement)}
+    own = list(_lines_of(own_file)) if own_file.exists() and not own_file.samefile(app_file) else []
+    own += _dependencies_in(
+        project / "pyproject.toml", {_name(line) for line in own if isinstance(line, Requirement)}
+    )
     asked = [line for line in own if isinstance(line, Requirement)]
     _refuse_conflicts(asked, pins)
-    names = {_name(each) for each in asked}
-    names |= {_name(pin.requirement) for pin in pins if _PROJECT in pin.needed_by} - set(unwanted)
-    while more := {_name(pin.requirement) for pin in pins if pin.needed_by & names} - names:
-        names |= more
-    lines = [
-        "# Written by `headrace package`.",
-        *(pin.requirement for pin in pins if _name(pin.requirement) in names),
-    ]
-    lines += ["", "# The project's own.", *own] if own else []
+    names = (pins.keys() - set(unwanted)) | set(map(_name, asked))
+    lines = ["# Written by `headrace package`.", *(pin for name, pin in pins.items() if name in names)]
+    lines += ["", "# The project's own.", *dict.fromkeys(own)] if own else []
     return Requirements("".join(f"{line}\n" for line in lines), names)
 
 
@@ -54,18 +50,30 @@ def _name(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
 
 
-def _pins(file: Path) -> list[_Pin]:
-    """The file is compiled, so the comments under each pin say what needs it. A line without is the app's."""
-    pins = []
-    for line, comments in re.findall(
-        r"^(\w.*?)(?: +#.*)?$((?:\n +#.*)*)", file.read_text("utf-8"), re.MULTILINE
-    ):
-        needed_by = set(re.findall(r"# +(?:via +)?(?!via$)([\w.-]+)", comments, re.MULTILINE))
-        pins.append(_Pin(Requirement(line), needed_by or {_PROJECT}))
-    return pins
+def _dependencies_in(file: Path, in_requirements: set[str]) -> Iterator[Requirement]:
+    """The `[project] dependencies` of a pyproject.toml, which is where `uv add` writes."""
+    try:
+        document = tomllib.loads(read_text(file)) if file.exists() else {}
+        lines = msgspec.convert(at(document, "project", "dependencies") or [], list[str])
+        sources = msgspec.convert(at(document, "tool", "uv", "sources") or {}, dict[str, object])
+    except ValueError as error:
+        raise Fail(f"pyproject.toml cannot be read: {error}. Correct it.", "BadRequirements") from None
+    if at(document, "project", "name") == _PROJECT:  # A clone, whose dependencies are the pins.
+        return
+    for number, line in enumerate(lines, 1):
+        requirement = _parsed(line, f"pyproject.toml, dependency {number},")
+        name = _name(requirement)
+        if name == _PROJECT or name not in set(map(canonicalize_name, sources)):
+            yield from _without_headrace(requirement)
+        elif name not in in_requirements:  # Azure would install whatever has that name on PyPI.
+            raise Fail(
+                f"pyproject.toml takes {name} from [tool.uv.sources], which Azure does not read. Add "
+                f"`{name} @ URL` to requirements.txt, or its name and `--extra-index-url URL`.",
+                "BadRequirements",
+            )
 
 
-def _own_lines(file: Path, including: tuple[Path, ...]) -> Iterator[Requirement | str]:
+def _lines_of(file: Path, including: tuple[Path, ...] = ()) -> Iterator[Requirement | str]:
     if not file.is_file() or file.resolve() in including:
         raise Fail(
             f"{including[-1].name} includes {file.name}, which is missing or includes it.", "BadRequirements"
@@ -73,14 +81,14 @@ def _own_lines(file: Path, including: tuple[Path, ...]) -> Iterator[Requirement 
     for number, written in enumerate(read_text(file).splitlines(), 1):
         line = re.sub(r"(^|\s)#.*", "", written).strip()
         if included := _INCLUDE.fullmatch(line):
-            yield from _own_lines(file.parent / included[1], (*including, file.resolve()))
+            yield from _lines_of(file.parent / included[1], (*including, file.resolve()))
         elif _INDEX_OPTION.fullmatch(line):
             yield line
         elif line:
             yield from _without_headrace(_parsed(line, f"{file.name}, line {number},"))
 
 
-def _parsed(line: str, place: str) -> Requirement:
+def _parsed(line: str, where: str) -> Requirement:
     try:
         requirement = Requirement(line)
         if _name(requirement) == _PROJECT or not (requirement.url or "").startswith("file:"):
@@ -88,7 +96,7 @@ def _parsed(line: str, place: str) -> Requirement:
     except InvalidRequirement:
         pass
     raise Fail(
-        f"{place} is not a package that Azure can fetch. Write `name==version` or `name @ URL`, "
+        f"{where} is not a package that Azure can fetch. Write `name==version` or `name @ URL`, "
         "with no hashes. The project's own modules are packaged without a line.",
         "BadRequirements",
     )
@@ -106,13 +114,13 @@ def _without_headrace(requirement: Requirement) -> Iterator[Requirement]:
         found = [each for each in offered if each.marker and each.marker.evaluate({"extra": extra})]
         if not found:
             raise Fail(
-                f"requirements.txt asks for headrace[{extra}], and there is no such extra.", "BadRequirements"
+                f"The project asks for headrace[{extra}], and there is no such extra.", "BadRequirements"
             )
         yield from (Requirement(str(each).partition(";")[0]) for each in found)
 
 
-def _refuse_conflicts(asked: list[Requirement], pins: list[_Pin]) -> None:
-    versions = {_name(pin.requirement): next(iter(pin.requirement.specifier), None) for pin in pins}
+def _refuse_conflicts(asked: list[Requirement], pins: dict[str, Requirement]) -> None:
+    versions = {name: next(iter(pin.specifier), None) for name, pin in pins.items()}
     conflicts = [
         f"{each.name}{each.specifier} (Headrace pins {pinned.version})"
         for each in asked
@@ -121,6 +129,7 @@ def _refuse_conflicts(asked: list[Requirement], pins: list[_Pin]) -> None:
     ]
     if conflicts:
         raise Fail(
-            f"requirements.txt asks for {', '.join(conflicts)}. Remove those lines, or widen them.",
+            f"The project asks for {', '.join(conflicts)}. "
+            "Remove or widen that in pyproject.toml or requirements.txt.",
             "BadRequirements",
         )

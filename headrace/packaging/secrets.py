@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from headrace.adf.definitions import at
+from headrace.core.json_files import read_text
 from headrace.core.redaction import has_credential
-from headrace.local.host_json import read_text
-from headrace.packaging.contents import python_nodes, read_json
+from headrace.packaging.contents import json_or_none, python_nodes
 
 _PLACEHOLDER = re.compile(r"[@$]?\{[^{}]*\}|\$\w+|%\(?\w+|<[^<>]*>|\*{3,}")
 _SECRET_SETTING = re.compile(r"(?i)(password|pwd|secret|token|key)$")
@@ -29,7 +29,7 @@ def secrets_in(name: str, file: Path, settings: Mapping[str, str]) -> Iterator[s
         for node in python_nodes(file):
             if isinstance(node, ast.Constant) and isinstance(node.value, str) and is_credential(node.value):
                 yield f"{name}:{node.lineno}"
-    elif file.suffix.lower() == ".json" and (document := read_json(file)) is not None:
+    elif file.suffix.lower() == ".json" and (document := json_or_none(file)) is not None:
         yield from (f"{name} ({key})" for key in _secret_keys(document, ""))
     else:
         yield from (

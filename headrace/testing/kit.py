@@ -15,6 +15,7 @@ from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import Trigger
 from headrace.engine.values.rows import Row
 from headrace.local import LocalHost
+from headrace.local.project import refuse_name_clash
 from headrace.runs import control
 from headrace.state import records
 from headrace.testing import results
@@ -29,6 +30,7 @@ class Kit:
 
     def __init__(self, project: str | Path, scratch: str | Path) -> None:
         self._project, self._scratch = Path(project).resolve(), Path(scratch).resolve()
+        refuse_name_clash(self._project)
         self._state = self._scratch / ".headrace"
         if self._state.exists() or self._scratch == self._project:
             raise ValueError(f"{scratch} is or was a project; give the kit a new folder for its state")

@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from headrace.packaging import contents
 from headrace.packaging.requirements import LOCAL_ONLY
@@ -110,6 +111,82 @@ def test_nothing_deployed_imports_what_is_left_out():
     assert not contents.imported_modules(contents.app_files()).keys() & LOCAL_ONLY
 
 
+def test_the_pins_hold_whatever_they_need_themselves(cli):
+    pins = {Requirement(line).name for line in required(packaged(cli))}
+    needs = [Requirement(line) for pin in pins for line in metadata.requires(pin) or ()]
+    needed = [each.name for each in needs if not each.marker or each.marker.evaluate({"extra": ""})]
+    assert {name.lower().replace("_", "-") for name in needed} <= pins
+
+
+def test_dependencies_come_from_pyproject_too(cli, project):
+    file = project / "pyproject.toml"
+    text = file.read_text().replace('["headrace"]', '["headrace[postgres]", "openpyxl>=3", "Our_Lib>=1"]')
+    file.write_text(text)
+    write_pipelines(project, more="import openpyxl")
+    assert required(packaged(cli))[-3:] == ["psycopg[binary]<4,>=3.2", "openpyxl>=3", "Our_Lib>=1"]
+    file.write_text(text + 'our-lib = { path = "../lib" }')
+    assert "takes our-lib from [tool.uv.sources]" in cli.error("package")
+    (project / "requirements.txt").write_text("our-lib @ https://example.com/lib.whl")
+    assert cli.json("package")["warnings"] == []
+    for wrong in ("[project", "[project]\ndependencies = 1"):
+        file.write_text(wrong)
+        assert "pyproject.toml cannot be read" in cli.error("package")
+
+
+def test_what_a_pipeline_reads_at_import_is_packaged(cli, project):
+    for name in (
+        "config/tables.json",
+        "config/unread.json",
+        "sql/a.sql",
+        "here.txt",
+        "by_name.py",
+        "listed/a",
+        ".env",
+    ):
+        write(project, name, b"[]")
+    write_pipelines(
+        project,
+        reads="""
+            import importlib, os
+            from pathlib import Path
+
+            ROOT = Path(__file__).parent.parent
+            TABLES = (ROOT / "config/tables.json").read_text()
+            SCRIPTS = [file.read_text() for file in (ROOT / "sql").glob("*.sql")]
+            HERE = open("here.txt").read()
+            NAMES = list((ROOT / "listed").glob("*"))
+            OPTIONAL = os.path.exists(".env") and open(".env").read()
+            importlib.import_module("by_" + "name")
+        """,
+    )
+    built = cli.json("package")
+    others = [name for name in built["projectFiles"] if not name.startswith("pipelines/")]
+    assert others == ["by_name.py", "config/tables.json", "here.txt", "sql/a.sql"]
+    assert [warning.split()[3] for warning in built["warnings"][:-1]] == [".env", "listed"]
+    write(project, "config/tables.json", {"password": SECRET})
+    assert "config/tables.json (password)" in cli.error("package")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("open('client.pem').close()", "'client.pem'"),
+        ("open('../shared.txt').close()", "shared.txt"),
+        ("import pyarrow.csv; pyarrow.csv.read_csv('rows.csv')", "--include"),
+        ("import headrace.testing", "No module named 'headrace.testing'"),
+        ("open({project!r} + '/rows.csv').close()", "a path that Azure does not have"),
+    ],
+)
+def test_a_package_that_would_not_run_is_refused(cli, project, source, expected):
+    for name in ("client.pem", "../shared.txt", "rows.csv"):
+        write(project, name, b"a\n1\n")
+    write_pipelines(project, reads=source.format(project=str(project)))
+    error = cli.error("package")
+    assert "The package would not run" in error
+    assert expected in error
+    assert not (project / "dist").exists()
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -198,6 +275,19 @@ def run_packaged(folder, python, **settings):
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_new_project_works_with_uv(cli, project):
+    uv = shutil.which("uv") or unavailable("This needs uv.")
+    environment = child_environment(UV_PYTHON=sys.executable, UV_NO_SYNC="0")
+    for command in ("add openpyxl headrace[postgres]", "run pytest -q", "run headrace package -o app"):
+        subprocess.run([uv, *command.split()], check=True, cwd=project, env=environment)
+    assert {"openpyxl", "psycopg"} < {
+        Requirement(line).name
+        for line in required({"requirements.txt": (project / "app/requirements.txt").read_bytes()})
+    }
 
 
 def test_microsofts_worker_indexes_the_package(cli, project, tmp_path):

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, TypeGuard
 
 from headrace.adf.expressions.errors import Invalid
+from headrace.core.json_files import parse_json
 
 INT64 = range(-(2**63), 2**63)
 # One expression may handle this many characters in all. ADF stops a value at 4 MB.
@@ -100,21 +101,10 @@ def _plain(value: object) -> object:
 
 
 def from_json(text: str) -> Any:
-    """Read JSON as ADF does, which allows line breaks in strings, comments and single quotes."""
     try:
-        return json.loads(text, strict=False)
-    except json.JSONDecodeError as strict:
-        import pyjson5
-
-        try:
-            return pyjson5.decode(text, maxdepth=200)
-        except pyjson5.Json5Exception:
-            place = f"line {strict.lineno}, column {strict.colno}"
-            raise Invalid(f"it is not valid JSON ({strict.msg}: {place})") from None
-    except RecursionError:
-        raise Invalid("the JSON is nested too deeply") from None
-    except ValueError:
-        raise Invalid("the JSON holds a number that is too long") from None
+        return parse_json(text)
+    except ValueError as error:
+        raise Invalid(str(error)) from None
 
 
 def binary(content: bytes, content_type: str = "application/octet-stream") -> dict[str, str]:

@@ -22,7 +22,7 @@ from headrace.engine.runtime.client import Client
 from headrace.engine.runtime.sdk import client_on, pb
 from headrace.local import LocalHost
 from headrace.local.hub import Hub
-from headrace.local.project import project_settings
+from headrace.local.project import project_settings, refuse_name_clash
 from headrace.local.service import DirectChannel, Service
 from headrace.state import local_database, records, state
 from headrace.state.records import RunSummary
@@ -113,6 +113,7 @@ def executing(project: Path, offline: bool) -> Iterator[LocalApi]:
 @contextmanager
 def reading(project: Path) -> Iterator[LocalApi]:
     """A project that has no runs is read as an empty one somewhere else, so that nothing is created in it."""
+    refuse_name_clash(project)
     has_runs = (project / ".headrace" / "hub.db").exists() or not project.is_dir()
     with (
         nullcontext(project) if has_runs else TemporaryDirectory() as folder,

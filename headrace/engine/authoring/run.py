@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from headrace.core.redaction import redact
@@ -11,6 +11,13 @@ from headrace.datasets import Files
 from headrace.engine.runtime.instance import current_instance
 
 _log = logging.getLogger("headrace.pipeline")
+
+# For a field that one kind of trigger always sets and the others leave None. As with typeshed's type of
+# this name, a type checker accepts both `trigger.file.path` and `trigger.file is None`.
+if TYPE_CHECKING:
+    MaybeNone = Any
+else:
+    MaybeNone = None
 
 
 @dataclass(frozen=True)
@@ -43,12 +50,12 @@ class Trigger:
 
     type: str = "Manual"
     name: str = "Manual"
-    time: datetime | None = None
+    time: datetime | MaybeNone = None
     """When it fired."""
-    scheduled_time: datetime | None = None
-    window_start: datetime | None = None
-    window_end: datetime | None = None
-    file: ArrivedFile | None = None
+    scheduled_time: datetime | MaybeNone = None
+    window_start: datetime | MaybeNone = None
+    window_end: datetime | MaybeNone = None
+    file: ArrivedFile | MaybeNone = None
     one_at_a_time: bool = False
     """Whether the run waits until the trigger's earlier runs have ended."""
     upstream: tuple[str, ...] = ()
