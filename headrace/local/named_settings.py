@@ -5,8 +5,7 @@ import inspect
 import os
 import re
 import textwrap
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from headrace.engine.authoring.pipeline import CodePipeline
@@ -25,66 +24,61 @@ def is_set(name: str) -> bool:
 
 def missing_settings(pipeline: CodePipeline[..., Any]) -> list[str]:
     """Those of the pipeline itself, and of the project's functions, activities and pipelines that it uses."""
-    return [name for name in dict.fromkeys(_named_by(pipeline.function, set())) if not is_set(name)]
+    names = dict.fromkeys(_named_by(pipeline.function, set()))
+    return [name for name in names if not is_set(name)]
 
 
 def _named_by(function: Any, seen: set[Any]) -> Iterator[str]:
-    if function in seen or function.__module__.partition(".")[0] in _HEADRACE:
-        return
     seen.add(function)
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, SyntaxError):
         return
-    names = {
-        name: value
-        for name, value in function.__globals__.items()
-        if name not in function.__code__.co_varnames
-    }
+    scope = _globals_of(function)
     for node in ast.walk(tree):
         if isinstance(node, ast.Call):
-            yield from _named_in_call(node, names)
-        elif isinstance(value := _value_of(node, names), Setting):
-            yield from [value.name] if type(value) is Setting else []
-        elif inspect.isfunction(used := inspect.getattr_static(value, "function", value)):
-            if used.__module__.partition(".")[0] == function.__module__.partition(".")[0]:
+            yield from _named_in_call(node, scope)
+        elif isinstance(node, ast.Name | ast.Attribute):
+            value = scope.get(ast.unparse(node))
+            used = inspect.getattr_static(value, "function", value)  # An activity or a pipeline wraps one.
+            if type(value) is Setting:
+                yield value.name
+            elif not callable(value):  # Such as a dataset at the top of the module.
+                yield from _connection(inspect.getattr_static(value, "connection", None))
+            elif inspect.isfunction(used) and used not in seen and _package(used) == _package(function):
                 yield from _named_by(used, seen)
-        elif not callable(value):  # Such as a dataset at the top of the module.
-            yield from _connection(inspect.getattr_static(value, "connection", None))
 
 
-def _named_in_call(call: ast.Call, names: dict[str, Any]) -> Iterator[str]:
-    callee = _value_of(call.func, names)
-    if str(getattr(callee, "__module__", "")).partition(".")[0] not in _HEADRACE:
+def _named_in_call(call: ast.Call, scope: dict[str, Any]) -> Iterator[str]:
+    callee = scope.get(ast.unparse(call.func).partition(".options(")[0])
+    if _package(callee) not in _HEADRACE:
         return
-    given = _arguments(callee, call)
-    if callee is Setting and isinstance(name := _value_of(given.get("name"), names), str):
-        yield name
-    yield from _connection(_value_of(given.get("connection"), names))
-
-
-def _arguments(callee: Callable[..., Any], call: ast.Call) -> dict[str, ast.expr]:
-    keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
-    with suppress(TypeError, ValueError):
-        return inspect.signature(callee).bind_partial(*call.args, **keywords).arguments
-    return keywords
+    # Datasets and Setting are dataclasses, which list their positional parameters in __match_args__.
+    arguments = dict(zip(getattr(callee, "__match_args__", ()), call.args, strict=False))
+    arguments |= {keyword.arg: keyword.value for keyword in call.keywords}
+    given = arguments.get("name" if callee is Setting else "connection", ast.Constant(None))
+    name = given.value if isinstance(given, ast.Constant) else scope.get(ast.unparse(given))
+    yield from [name] if callee is Setting and isinstance(name, str) else _connection(name)
 
 
 def _connection(name: object) -> Iterator[str]:
-    # What is no name may be a connection string, which must not be printed.
+    # Text that is not a plain name may be a connection string, which must not be printed.
     if isinstance(name, str) and re.fullmatch(r"[\w. -]+", name) and not _HAS_LOCAL_DEFAULT.fullmatch(name):
         yield name
 
 
-def _value_of(node: ast.AST | None, names: dict[str, Any]) -> Any:
-    """What the expression stands for, if that can be told without running it."""
-    match node:
-        case ast.Constant(value):
-            return value
-        case ast.Name(name):
-            return names.get(name)
-        case ast.Attribute(owner, name) if inspect.ismodule(module := _value_of(owner, names)):
-            return vars(module).get(name)
-        case ast.Call(ast.Attribute(owner, "options")):
-            return _value_of(owner, names)
-    return None
+def _package(value: object) -> str:
+    return str(getattr(value, "__module__", "")).partition(".")[0]
+
+
+def _globals_of(function: Any) -> dict[str, Any]:
+    """The globals that the function can see, as its source would spell them: `NAME` or `module.NAME`."""
+    scope = {
+        name: value
+        for name, value in function.__globals__.items()
+        if name not in function.__code__.co_varnames
+    }
+    modules = {name: value for name, value in scope.items() if inspect.ismodule(value)}
+    return scope | {
+        f"{name}.{key}": value for name, module in modules.items() for key, value in vars(module).items()
+    }
