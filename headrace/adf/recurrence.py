@@ -1,11 +1,14 @@
 """The times that an ADF recurrence stands for."""
 
-import calendar
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import product
+from typing import Literal
+
+from dateutil import rrule
+from dateutil.relativedelta import relativedelta
 
 from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.timestamps import Timestamp, time_zone
@@ -17,11 +20,16 @@ _WEEK = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 _DAY_NUMBERS = {name: number for number, name in enumerate(_WEEK)}
 _FREQUENCIES = {name: name.lower() for name in ("Minute", "Hour", "Day", "Week", "Month")}
 _LENGTHS = {"minute": timedelta(minutes=1), "hour": timedelta(hours=1), "day": timedelta(days=1)}
+_RRULE_FREQUENCIES: dict[str, Literal[1, 2, 3]] = {
+    "month": rrule.MONTHLY,
+    "week": rrule.WEEKLY,
+    "day": rrule.DAILY,
+}
 _ONLY_WITH = {"weekDays": "week", "monthDays": "month", "monthlyOccurrences": "month"}
 _LONGEST_INTERVAL = 100_000
 # People write 9999-12-31 for "never", where any arithmetic would overflow.
 _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(8000, 1, 1, tzinfo=UTC)
-# The calendar repeats after 400 years, so a day that so many periods lack will never come.
+# After this many steps, the hours and minutes that a `Spaced` rule has not hit are taken never to come.
 _MOST_PERIODS = 4800
 
 
@@ -55,40 +63,36 @@ class Recurrence:
         return None
 
     def _days_from(self, earliest: date) -> Iterator[date]:
-        first = self._period_of(self.start.date())
-        first += max(0, self._period_of(earliest) - first) // self.interval * self.interval
-        end = min(first + _MOST_PERIODS * self.interval, self._period_of(date(9000, 1, 1)))
-        for period in range(first, end, self.interval):
-            yield from (day for day in self._days_in(period) if day >= earliest)
-
-    def _period_of(self, day: date) -> int:
+        # rrule goes through every period since its start, so start it at the last one that is due.
+        first = self.start.date()
         if self.unit == "month":
-            return day.year * 12 + day.month - 1
-        # Day 7 was a Sunday, with which .NET begins a week.
-        return day.toordinal() // (7 if self.unit == "week" else 1)
-
-    def _days_in(self, period: int) -> list[date]:
-        if self.unit == "day":
-            return [date.fromordinal(period)]
-        if self.unit == "week":
-            return sorted(date.fromordinal(period * 7 + (day + 1) % 7) for day in self.week_days)
-        year, month = period // 12, period % 12 + 1
-        length = calendar.monthrange(year, month)[1]
-        days = (date(year, month, number) for number in range(1, length + 1))
-        return [day for day in days if self._is_chosen(day, length)]
-
-    def _is_chosen(self, day: date, length: int) -> bool:
-        """Where both kinds of day are given, each narrows the other."""
-        places = (0, (day.day + 6) // 7, -((length - day.day) // 7 + 1))
-        by_number = day.day in self.month_days or day.day - length - 1 in self.month_days
-        by_name = any((day.weekday(), place) in self.occurrences for place in places)
-        return (by_number or not self.month_days) and (by_name or not self.occurrences)
+            passed = (earliest.year - first.year) * 12 + earliest.month - first.month
+            first += relativedelta(months=max(0, passed - passed % self.interval), day=1)
+        else:
+            step = timedelta(self.interval * (7 if self.unit == "week" else 1))
+            first += max(0, (earliest - first) // step) * step
+        # rrule would intersect "every Monday" with "the first Friday", so each is spelt as a numbered day.
+        numbered = [
+            rrule.weekday(day, each)
+            for day, nth in self.occurrences
+            for each in ((nth,) if nth else range(1, 6))
+        ]
+        days = rrule.rrule(
+            _RRULE_FREQUENCIES[self.unit],
+            first,
+            self.interval,
+            wkst=rrule.SU,  # As in .NET.
+            until=_LATEST.date(),
+            bymonthday=self.month_days or None,
+            byweekday=self.week_days or numbered or None,
+        )
+        return (day.date() for day in days if day.date() >= earliest)
 
     def __str__(self) -> str:
         days = [
             *(_WEEK[day] for day in self.week_days),
             *(f"day {day}" for day in self.month_days),
-            *(f"{_WEEK[day]} #{place}" if place else f"{_WEEK[day]}s" for day, place in self.occurrences),
+            *(f"{_WEEK[day]} #{nth}" if nth else f"{_WEEK[day]}s" for day, nth in self.occurrences),
         ]
         second = f":{self.second:02d}" * bool(self.second)
         hours = "every hour" if len(self.hours) == 24 else f"hour {_listed(self.hours)}"
@@ -144,9 +148,7 @@ class Months:
         moment, start = moment.astimezone(UTC), self.start
         passed = max(0, (moment.year - start.year) * 12 + moment.month - start.month)
         for months in range(passed // self.count * self.count, (9000 - start.year) * 12, self.count):
-            years, month = divmod(start.month - 1 + months, 12)
-            day = min(start.day, calendar.monthrange(start.year + years, month + 1)[1])
-            if (bound := start.replace(start.year + years, month + 1, day)) > moment:
+            if (bound := start + relativedelta(months=months)) > moment:
                 return bound
         return None
 
@@ -220,9 +222,9 @@ def schedule_rule(recurrence: Options) -> Recurrence | Spaced:
     }
     month_days = _numbers(schedule, "monthDays", -31, 31)
     occurrences = {
-        (_week_day(each, "day"), place)
+        (_week_day(each, "day"), nth)
         for each in schedule.sections("monthlyOccurrences")
-        for place in _numbers(each, "occurrence", -5, 5) or (0,)
+        for nth in _numbers(each, "occurrence", -5, 5) or (0,)
     }
     return Recurrence(
         unit,
