@@ -11,7 +11,7 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 from sqlglot.helper import ensure_list
 
 from headrace.adf.sqlite_terms import in_sqlite_terms, list_of_tables
-from headrace.stores.sql.syntax import BRACKETED, QUOTED, SQLGLOT_DIALECTS, STRING, Name, Syntax
+from headrace.stores.sql.syntax import BRACKETED, QUOTED, STRING, Name, Syntax
 
 _GO = re.compile(r"^\s*GO\s*$", re.IGNORECASE | re.MULTILINE)
 _SESSION_OPTION = re.compile(
@@ -29,13 +29,12 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
 def translated(
-    script: str, written_for: str | None, database: str, parameters: Mapping[str, object] = {}
+    script: str, written_for: str | None, target: str | None, parameters: Mapping[str, object] = {}
 ) -> str:
-    """The script for SQLAlchemy's dialect `database`, with `:name` for each `@name` in `parameters`.
+    """The script for sqlglot's dialect `target`, with `:name` for each `@name` in `parameters`.
 
     What cannot be translated is left as it is, so that the database says what is wrong with it.
     """
-    target = SQLGLOT_DIALECTS.get(database)
     if written_for is None or target in (None, written_for):
         return _with_placeholders(script, parameters)
     try:

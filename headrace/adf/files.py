@@ -3,31 +3,26 @@
 import re
 from dataclasses import replace
 
+from headrace.adf import connectors
 from headrace.adf.binding import Dataset
-from headrace.adf.connections import StorageConnection
-from headrace.adf.formats import FORMAT_TYPES, LEGACY_TYPES, compression_of, format_of
+from headrace.adf.connections import StorageConnection, is_replaced
+from headrace.adf.formats import compression_of, format_of, is_legacy
 from headrace.adf.options import InvalidDefinition, Options, Unsupported
 from headrace.adf.services import LinkedService
-from headrace.core.settings import offline
 from headrace.datasets import Files
 from headrace.stores.files.base import join
 
-_LOCATIONS = ("azureblobstoragelocation", "azureblobfslocation", "fileserverlocation", "")
 _ZERO_OR_ONE = "^~"
-
-
-def is_files(dataset: Dataset) -> bool:
-    kind = dataset.type.lower()
-    return kind in LEGACY_TYPES or kind in FORMAT_TYPES or dataset.options.has("location")
 
 
 class Location:
     """Where a dataset says that its files are."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self.is_legacy = dataset.type.lower() in LEGACY_TYPES
+        self.is_legacy = is_legacy(dataset)
         self.options = options = dataset.options if self.is_legacy else dataset.options.section("location")
-        if not (options.text("type").lower() in _LOCATIONS or dataset.service.is_set() or offline()):
+        row = connectors.of_location(options.text("type"))
+        if options.text("type") and not (row and row.resolver) and not is_replaced(dataset.service):
             advice = (
                 f"The setting '{dataset.service.setting_name()}' can name a folder or an account instead."
             )

@@ -1,8 +1,10 @@
 """The formats of ADF's datasets, with ADF's defaults, as Headrace's."""
 
 import codecs
+from collections.abc import Callable
 from typing import Any
 
+from headrace.adf import connectors
 from headrace.adf.binding import Dataset
 from headrace.adf.expressions.date_formats import TOKEN, literal_text, spelled_out
 from headrace.adf.expressions.errors import Invalid
@@ -10,10 +12,6 @@ from headrace.adf.options import Dynamic, Options, Unsupported
 from headrace.datasets import Csv, Excel, Json, Parquet
 from headrace.datasets.formats import Compression, Format
 from headrace.formats.csv.dialect import require_valid
-
-FORMAT_TYPES = ("delimitedtext", "json", "parquet", "excel", "binary")
-# These say where and in what format in one, and are what the API's own tutorials still use.
-LEGACY_TYPES = ("azureblob", "azureblobfsfile", "fileshare", "httpfile")
 
 _COMPRESSIONS: dict[str, Compression] = {
     "none": "none",
@@ -51,22 +49,21 @@ _STRFTIME = {
 _NO_DELIMITER = "\x1f"
 
 
+def is_legacy(dataset: Dataset) -> bool:
+    """Whether its type names the store and not the format, as in the API's own tutorials."""
+    row = connectors.of_dataset(dataset.type)
+    return bool(row and row.location)
+
+
 def format_of(dataset: Dataset, side: Options, *, writing: bool = False) -> Format | None:
     """None for bytes. `side` is the activity's source or sink."""
-    options, settings = dataset.options, side.section("formatSettings")
-    match dataset.type.lower():
-        case "delimitedtext":
-            return _delimited(options, settings, writing)
-        case "json":
-            return _json(options, settings)
-        case "parquet":
-            return options.choice("compressionCodec", _PARQUET_CODECS, Parquet()) if writing else Parquet()
-        case "excel" if not writing:
-            return _excel(options)
-        case "binary":
-            return None
-        case kind if kind in LEGACY_TYPES:
-            return legacy_format(options.section("format"), side, writing) if options.has("format") else None
+    options = dataset.options
+    if is_legacy(dataset):
+        return legacy_format(options.section("format"), side, writing) if options.has("format") else None
+    if translate := FORMATS.get(dataset.type.lower()):
+        format = translate(options, side.section("formatSettings"), writing)
+        if not (format and writing) or format.is_writable:
+            return format
     raise Unsupported(
         f"The dataset '{dataset.name}' is of the type {dataset.type}, which{' as a sink' * writing}"
     )
@@ -113,7 +110,7 @@ def legacy_format(options: Options, side: Options, writing: bool) -> Format:
             options.refuse(
                 "jsonNodeReference", "jsonPathDefinition", advice="Use a Json dataset and a mapping."
             )
-            return _json(options, options)
+            return _json(options, options, writing)
         case "parquetformat":
             return Parquet()
     raise Unsupported(f"The format {options.text('type')} of '{options.path}'")
@@ -135,12 +132,16 @@ def _escape(escape: str, quote: str) -> str | None:
     return None if escape in ("", quote) else escape
 
 
-def _json(options: Options, settings: Options) -> Json:
+def _json(options: Options, settings: Options, writing: bool) -> Json:
     lines = settings.choice("filePattern", {"setOfObjects": True, "arrayOfObjects": False}, True)
     return Json(lines=lines, encoding=_encoding(options))
 
 
-def _excel(options: Options) -> Excel:
+def _parquet(options: Options, settings: Options, writing: bool) -> Parquet:
+    return options.choice("compressionCodec", _PARQUET_CODECS, Parquet()) if writing else Parquet()
+
+
+def _excel(options: Options, settings: Options, writing: bool) -> Excel:
     return Excel(
         sheet=options.text("sheetName") or options.count("sheetIndex", 0),
         range=options.text("range") or None,
@@ -148,6 +149,16 @@ def _excel(options: Options) -> Excel:
         as_text=True,
         null=options.text("nullValue"),
     )
+
+
+FORMATS: dict[str, Callable[[Options, Options, bool], Format | None]] = {
+    "delimitedtext": _delimited,
+    "json": _json,
+    "parquet": _parquet,
+    "excel": _excel,
+    "binary": lambda *_: None,
+}
+"""By the dataset's type. Each is given its properties, the `formatSettings`, and whether it is a sink."""
 
 
 def _encoding(options: Options) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, cast
 from urllib.parse import urlsplit
 
+from headrace.adf import connectors
 from headrace.adf.binding import Dataset
 from headrace.adf.definitions import at
 from headrace.adf.expressions.values import to_text
@@ -13,7 +14,6 @@ from headrace.adf.formats import compression_of, format_of
 from headrace.adf.options import Dynamic, InvalidDefinition, Options
 from headrace.adf.pagination import paging_of
 from headrace.adf.services import Hidden, LinkedService, Property, is_hidden
-from headrace.core import settings
 from headrace.core.errors import Fail
 from headrace.core.redaction import keep_secret
 from headrace.datasets import Http, Json
@@ -26,11 +26,6 @@ _METHODS = {
     method: method for method in ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "TRACE")
 }
 _WITH_BODY = ("POST", "PUT", "PATCH", "DELETE")
-
-
-def is_http(dataset: Dataset) -> bool:
-    location = dataset.options.section("location").text("type").lower()
-    return dataset.type.lower() in ("restresource", "httpfile") or location == "httpserverlocation"
 
 
 def method_of(options: Options, key: str, default: str = "GET") -> str:
@@ -131,7 +126,8 @@ class Endpoint:
     linked: LinkedService
 
     def __post_init__(self) -> None:
-        self.linked.require_type("HttpServer", "RestService", "AzureFunction")
+        if connectors.of_service(self.linked.type).kind != "http" and not self.linked.is_set():
+            self.linked.refuse_type()
 
     @property
     def _address(self) -> str:
@@ -177,7 +173,7 @@ class Endpoint:
         # Pointed at a stand-in, a service goes without the credentials that cannot be had.
         if kind == "basic" and (linked.has("password") or not linked.is_set()):
             return Basic(Property("userName", linked), Property("password", linked))
-        if linked.is_set() and settings.offline():
+        if linked.skips_sign_in:
             return None
         if kind == "oauth":
             return cast(Auth, ClientCredentials(linked))

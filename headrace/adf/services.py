@@ -1,6 +1,5 @@
 """Linked services. Their secrets are read only inside an activity."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from headrace.http.key_vault import read_secret
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
 
-# A linked service may share its name with one of these, which say nothing about it.
+# Environment variables of the system, which are not settings for a linked service of the same name.
 _SYSTEM_VARIABLES = {
     "home",
     "path",
@@ -38,9 +37,7 @@ _SYSTEM_VARIABLES = {
 
 def as_written(name: str) -> str:
     """The setting's own text, or nothing. Unlike reading its value, this never calls Key Vault."""
-    return (
-        "" if name.lower() in _SYSTEM_VARIABLES else os.environ.get(name) or os.environ.get(name.upper(), "")
-    )
+    return "" if name.lower() in _SYSTEM_VARIABLES else settings.plain_setting(name) or ""
 
 
 @dataclass(frozen=True)
@@ -73,11 +70,16 @@ class LinkedService:
             return to_text(resolve(value, Scope({"linkedservice": constant(self.parameters)})))
         return value
 
+    @property
+    def skips_sign_in(self) -> bool:
+        """Offline, one that a setting points at a stand-in goes without Key Vault's secrets and tokens."""
+        return settings.offline() and self.is_set()
+
     def has(self, key: str) -> bool:
         """Whether there is a value to be had. An export blanks or stars a secret out."""
         value = self.options.get(key)
         if _is_in_vault(value):
-            return self.is_set(key) or not (settings.offline() and self.is_set())
+            return self.is_set(key) or not self.skips_sign_in
         return self.is_set(key) or bool(self.options.text(key).strip("* "))
 
     def get(self, key: str) -> str:
@@ -96,9 +98,9 @@ class LinkedService:
     def needs_setting(self, lack: str, key: str = "") -> "SettingNeeded":
         return SettingNeeded(self.setting_name(key), f"The linked service '{self.name}' has {lack}.")
 
-    def require_type(self, *types: str) -> None:
-        """Any other type will do once a setting says what stands in for it."""
-        if self.type and self.type.lower() not in map(str.lower, types) and not self.is_set():
+    def refuse_type(self) -> None:
+        """One that the project does not define has no type to refuse: it will need a setting."""
+        if self.type:
             raise Unsupported(f"The linked service '{self.name}' is of the type {self.type}, which")
 
     def require_readable(self, *addresses: str) -> None:

@@ -5,26 +5,16 @@ from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from headrace.adf import connectors
 from headrace.adf.binding import Dataset
-from headrace.adf.connections import POSTGRES_TYPES, SqlConnection, StorageConnection
+from headrace.adf.connections import SqlConnection, StorageConnection
 from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.functions.conversion import to_bool, to_float, to_int
 from headrace.adf.expressions.timestamps import Timestamp
 from headrace.adf.expressions.values import is_array, is_object, to_text
 from headrace.adf.options import Dynamic, InvalidDefinition, Options, Secure, Unsupported
-from headrace.core.settings import offline
 from headrace.datasets import Sql, Table
 
-_SQL_SERVER = (
-    "azuresqltable",
-    "sqlservertable",
-    "azuresqlmitable",
-    "amazonrdsforsqlservertable",
-    "azuresqldwtable",
-)
-_POSTGRES = ("azurepostgresqltable", "postgresqltable", "postgresqlv2table")
-# Reached through SQLAlchemy, once a setting gives the linked service a URL.
-_BY_SETTING = ("oracletable", "mysqltable", "azuremysqltable", "mariadbtable", "odbctable", "relationaltable")
 # The bounds of a partitioned read only split the work.
 _PARTITION_CONDITION = re.compile(r"\?AdfDynamicRangePartitionCondition", re.IGNORECASE)
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
@@ -38,26 +28,12 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def is_sql(dataset: Dataset) -> bool:
-    kind = dataset.type.lower()
-    has_stand_in = kind in _BY_SETTING and (dataset.service.is_set() or offline())
-    return kind in _SQL_SERVER or kind in _POSTGRES or has_stand_in
-
-
-def is_table(dataset: Dataset) -> bool:
-    return dataset.type.lower() == "azuretable"
-
-
 def written_for(connection: SqlConnection, dataset: Dataset | None = None) -> str | None:
     """sqlglot's name for the dialect that the factory's statements are in; None to leave them as they are."""
-    kind = dataset.type.lower() if dataset else ""
-    if kind in _POSTGRES or connection.linked.type.lower() in map(str.lower, POSTGRES_TYPES):
-        return "postgres"
-    return (
-        "tsql"
-        if kind in _SQL_SERVER or re.fullmatch(r"|.*Sql(Server|Database|MI|DW)", connection.linked.type)
-        else None
-    )
+    rows = (connectors.of_service(connection.linked.type), dataset and connectors.of_dataset(dataset.type))
+    dialects = (row.dialect for row in rows if row and row.dialect)
+    # A linked service that the project does not define is taken for the commonest kind.
+    return next(dialects, None if connection.linked.type else "tsql")
 
 
 def table_name(dataset: Dataset) -> str:

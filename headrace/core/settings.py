@@ -7,8 +7,16 @@ from headrace.core.errors import Fail
 
 
 def plain_setting(name: str) -> str | None:
-    """The setting's value as it is written, or None when it is absent or empty."""
+    """The setting's text as it is written, or None when it is absent or empty. It never calls Key Vault."""
     return os.environ.get(name) or os.environ.get(name.upper()) or None
+
+
+def is_set(name: str) -> bool:
+    """Whether there is a setting of that name, or a group of them such as `NAME__accountName`."""
+    prefixes = (f"{name}__", f"{name.upper()}__")
+    return bool(plain_setting(name)) or any(
+        key.startswith(prefixes) and os.environ[key] for key in os.environ
+    )
 
 
 def flag(name: str) -> bool:

@@ -20,7 +20,7 @@ from headrace.core.current_step import current_step, current_stop
 from headrace.core.errors import Fail, Transient
 from headrace.core.redaction import SHORTEST_SECRET, redact
 from headrace.http.failures import TRANSIENT_STATUSES, retry_after
-from headrace.http.prepare import SAFE_METHODS, Call, prepare
+from headrace.http.prepare import SAFE_METHODS, WireRequest, prepare
 from headrace.http.request import Request, is_loopback
 from headrace.http.stoppable import StoppableAdapter
 
@@ -61,11 +61,12 @@ class Response:
             text = self.content.decode(charset).removeprefix("\ufeff")
         except (LookupError, UnicodeError):
             return self.content
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            return text
         # An Azure Function that returns json.dumps(...) labels it as plain text.
-        if kind.endswith("json") or text.lstrip().startswith(("{", "[")):
-            with suppress(ValueError, RecursionError):
-                return json.loads(text)
-        return text
+        return value if kind.endswith("json") or isinstance(value, dict | list) else text
 
     def resolve(self, link: str) -> str:
         """The full address of a link in this answer."""
@@ -89,8 +90,10 @@ class _Body(io.RawIOBase):
 class Answer:
     """An answer whose body has yet to be read."""
 
-    def __init__(self, call: Call, answer: requests.Response, timeout: float, repeatable: bool) -> None:
-        self.call = call
+    def __init__(
+        self, wire: WireRequest, answer: requests.Response, timeout: float, repeatable: bool
+    ) -> None:
+        self.wire = wire
         self.status = answer.status_code
         self.headers = answer.headers
         self.stream = io.BufferedReader(_Body(self._next_chunk), _BUFFER)
@@ -99,20 +102,20 @@ class Answer:
         self._answer = answer
         self._timeout = timeout
         self._repeatable = repeatable
-        # Servers label a .gz file as gzip-encoded too, and unpacking it would leave its name a lie.
-        self._decode = not urlsplit(call.url).path.lower().endswith(".gz")
+        # Servers also label a .gz file as gzip-encoded. It stays compressed, to match its name.
+        self._decode = not urlsplit(wire.url).path.lower().endswith(".gz")
 
     def read(self, limit: int = LARGEST_RESPONSE) -> Response:
         """The whole body, which must arrive within the timeout and fit in `limit` bytes."""
         content = self._beginning(limit + 1)
         if len(content) > limit:
             raise Fail(
-                f"The answer to {self.call.label} is larger than {limit / 2**20:g} MiB. Ask for smaller"
+                f"The answer to {self.wire.label} is larger than {limit / 2**20:g} MiB. Ask for smaller"
                 " pages, or stream it with copy or lookup from Http(url, pages=None).",
                 "ResponseTooLarge",
             )
         cookies = {cookie.name: cookie.value or "" for cookie in self._answer.cookies}
-        return Response(self.status, self.headers, cookies, content, self.call.url, self.call.label)
+        return Response(self.status, self.headers, cookies, content, self.wire.url, self.wire.label)
 
     def discard(self) -> None:
         """Read past a body that is of no interest, so that the connection can be used again."""
@@ -126,13 +129,13 @@ class Answer:
     def refusal(self) -> Fail:
         """The error that this answer's status stands for; its code is the status."""
         said = ""
-        with suppress(Fail):  # The status is the news, whether or not the body arrives.
+        with suppress(Fail):  # The status is reported even if the body cannot be read.
             said = self._beginning(16 * 1024).decode(errors="replace")
-        said = redact(said, [secret for secret in self.call.secrets if len(secret) >= SHORTEST_SECRET])
+        said = redact(said, [secret for secret in self.wire.secrets if len(secret) >= SHORTEST_SECRET])
         said = " ".join(said.split())
         if len(said) > _QUOTED_CHARACTERS:
             said = said[:_QUOTED_CHARACTERS] + " [shortened]"
-        message = f"{self.call.label} answered {self.status} {self._answer.reason or ''}".rstrip()
+        message = f"{self.wire.label} answered {self.status} {self._answer.reason or ''}".rstrip()
         message += f": {said}" if said else "."
         if self.status == 504 and not self._repeatable:
             return Fail(f"{message} {_NOT_REPEATED}", self.status)
@@ -145,11 +148,11 @@ class Answer:
         content = io.BytesIO()
         while content.tell() < size and content.write(self.stream.read1(_BUFFER)):
             if time.monotonic() > deadline:
-                raise _timed_out(self.call, self._timeout, self._repeatable)
+                raise _timed_out(self.wire, self._timeout, self._repeatable)
         return content.getvalue()
 
     def _next_chunk(self, size: int) -> bytes:
-        with _network_errors(self.call, self._timeout, self._repeatable):
+        with _network_errors(self.wire, self._timeout, self._repeatable):
             chunk: bytes = self._answer.raw.read1(size, decode_content=self._decode)
         self.bytes_read += len(chunk)
         return chunk
@@ -172,21 +175,21 @@ def download(request: Request, link: str | None = None, *, reads_only: bool = Fa
         raise Fail(f"The timeout is a number, more than 0 seconds, not {request.timeout!r}.", "BadRequest")
     repeatable = reads_only or request.method.upper() not in ("POST", "PATCH")
     for _ in range(MOST_REDIRECTS + 1):
-        call = prepare(request, link, None if reads_only else _step_key())
+        wire = prepare(request, link, None if reads_only else _step_key())
         if not reads_only:
             current_stop().before_commit()
-        answer = Answer(call, _transmit(call, request, repeatable), request.timeout, repeatable)
+        answer = Answer(wire, _transmit(wire, request, repeatable), request.timeout, repeatable)
         try:
             if 200 <= answer.status < 300:
                 yield answer
                 return
             if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
                 raise answer.refusal()
-            link = _join(call.url, answer.headers["location"], call.label)
-            request = _redirected(request, call, answer.status)
+            link = _join(wire.url, answer.headers["location"], wire.label)
+            request = _redirected(request, wire, answer.status)
         finally:
             answer.close()
-    raise Fail(f"{call.label} still redirects after {MOST_REDIRECTS} redirects.", "TooManyRedirects")
+    raise Fail(f"{wire.label} still redirects after {MOST_REDIRECTS} redirects.", "TooManyRedirects")
 
 
 def _step_key() -> str | None:
@@ -196,14 +199,14 @@ def _step_key() -> str | None:
         return None
 
 
-def _redirected(request: Request, call: Call, status: int) -> Request:
-    if status in (307, 308) or call.method in SAFE_METHODS:
+def _redirected(request: Request, wire: WireRequest, status: int) -> Request:
+    if status in (307, 308) or wire.method in SAFE_METHODS:
         return request
     if status == 303:
         return replace(request, method="GET", body=None)
     # Browsers go on with a GET, which would drop the body and call a sign-in page a success.
     raise Fail(
-        f"{call.label} answered {status}, a redirect that would lose what was sent."
+        f"{wire.label} answered {status}, a redirect that would lose what was sent."
         " Check the address (https://, a final slash) and the credentials.",
         status,
     )
@@ -216,25 +219,25 @@ def _join(url: str, link: str, label: str) -> str:
         raise Fail(f"{label} pointed to something that is not a web address.", "BadResponse") from None
 
 
-def _transmit(call: Call, request: Request, repeatable: bool) -> requests.Response:
-    local = is_loopback(urlsplit(call.url).hostname or "")
-    with _network_errors(call, request.timeout, repeatable):
+def _transmit(wire: WireRequest, request: Request, repeatable: bool) -> requests.Response:
+    local = is_loopback(urlsplit(wire.url).hostname or "")
+    with _network_errors(wire, request.timeout, repeatable):
         return _pool.send(
-            call.prepared,
+            wire.prepared,
             stream=True,
             timeout=(min(_CONNECT_SECONDS, request.timeout), request.timeout),
             verify=request.verify_tls and (os.environ.get("REQUESTS_CA_BUNDLE") or True),
-            proxies=None if local else get_environ_proxies(call.url),
+            proxies=None if local else get_environ_proxies(wire.url),
         )
 
 
 @contextmanager
-def _network_errors(call: Call, timeout: float, repeatable: bool) -> Iterator[None]:
+def _network_errors(wire: WireRequest, timeout: float, repeatable: bool) -> Iterator[None]:
     """The libraries' own messages quote the whole URL, so only the innermost cause is passed on."""
     try:
         yield
     except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
-        raise _timed_out(call, timeout, repeatable) from None
+        raise _timed_out(wire, timeout, repeatable) from None
     except (OSError, urllib3.exceptions.HTTPError) as error:
         cause: BaseException = error
         while inner := cause.__cause__ or cause.__context__:
@@ -243,16 +246,16 @@ def _network_errors(call: Call, timeout: float, repeatable: bool) -> Iterator[No
                 break
         if isinstance(cause, ssl.SSLCertVerificationError):
             raise Fail(
-                f"{call.label} failed: the server's certificate is not trusted ({cause.verify_message})."
+                f"{wire.label} failed: the server's certificate is not trusted ({cause.verify_message})."
                 " For a private authority, name its certificate file in the setting REQUESTS_CA_BUNDLE.",
                 "UntrustedCertificate",
             ) from None
-        reason = redact(str(cause), [secret for secret in call.secrets if len(secret) >= SHORTEST_SECRET])
-        raise Transient(f"{call.label} failed: {reason}", "ConnectionFailed") from None
+        reason = redact(str(cause), [secret for secret in wire.secrets if len(secret) >= SHORTEST_SECRET])
+        raise Transient(f"{wire.label} failed: {reason}", "ConnectionFailed") from None
 
 
-def _timed_out(call: Call, timeout: float, repeatable: bool) -> Fail:
+def _timed_out(wire: WireRequest, timeout: float, repeatable: bool) -> Fail:
     message = (
-        f"{call.label} got no complete answer within {timeout:g} s. If it needs longer, raise `timeout`."
+        f"{wire.label} got no complete answer within {timeout:g} s. If it needs longer, raise `timeout`."
     )
     return Transient(message, "Timeout") if repeatable else Fail(f"{message} {_NOT_REPEATED}", "Timeout")

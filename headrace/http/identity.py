@@ -1,10 +1,9 @@
 """The one place that decides who the app is to Azure, and gets its tokens."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from headrace.core.errors import Fail, Transient
 from headrace.core.redaction import keep_secret, redact
@@ -12,17 +11,13 @@ from headrace.core.settings import offline, on_azure
 from headrace.http.app_settings import Setting, setting
 
 if TYPE_CHECKING:
-    from azure.core.credentials import AccessToken, TokenCredential
-
-# A token this close to its end, in seconds, could expire on the way.
-_RENEW_BEFORE = 300
+    from azure.core.credentials import TokenCredential
 
 _injected: list["TokenCredential"] = []
-_tokens: dict[tuple["TokenCredential", str], "AccessToken"] = {}
 
 
 def credential(connection: str) -> "TokenCredential":
-    """The identity that the settings `CONNECTION__clientId` and its kin name, as they do for bindings."""
+    """The identity that settings such as `CONNECTION__clientId` name, as they do for bindings."""
     if setting(f"{connection}__clientSecret"):
         tenant, client_id, secret = (
             Setting(f"{connection}__{part}").read() for part in ("tenantId", "clientId", "clientSecret")
@@ -35,12 +30,12 @@ def credential(connection: str) -> "TokenCredential":
             f" remove it and set {connection}__tenantId, __clientId and __clientSecret.",
             "BadSetting",
         )
-    return _stand_in() or _ambient(bool(kind) or on_azure(), setting(f"{connection}__clientId"))
+    return _stand_in() or _own_identity(bool(kind) or on_azure(), setting(f"{connection}__clientId"))
 
 
 def app_identity(client_id: str | None = None) -> "TokenCredential":
     """The app's managed identity on Azure; elsewhere, whoever is signed in on this machine."""
-    return _stand_in() or _ambient(on_azure(), client_id)
+    return _stand_in() or _own_identity(on_azure(), client_id)
 
 
 def service_principal(tenant: str, client_id: str, secret: str) -> "TokenCredential":
@@ -51,11 +46,9 @@ def service_principal(tenant: str, client_id: str, secret: str) -> "TokenCredent
 def access_token(identity: "TokenCredential", resource: str) -> str:
     """A token for a resource such as `https://vault.azure.net`, reused until it nears its end."""
     scope = resource if resource.endswith("/.default") else f"{resource}/.default"
-    token = _tokens.get((identity, scope))
-    if token is None or token.expires_on - time.time() < _RENEW_BEFORE:
-        token = _tokens[identity, scope] = _new_token(identity, scope)
-    keep_secret(token.token)
-    return token.token
+    token = _token(identity, scope)
+    keep_secret(token)
+    return token
 
 
 @contextmanager
@@ -77,7 +70,7 @@ def _stand_in() -> "TokenCredential | None":
 
 
 @lru_cache(maxsize=64)
-def _ambient(managed: bool, client_id: str | None) -> "TokenCredential":
+def _own_identity(managed: bool, client_id: str | None) -> "TokenCredential":
     from azure.identity import DefaultAzureCredential, ManagedIdentityCredential
 
     if managed:
@@ -96,11 +89,18 @@ def _principal(tenant: str, client_id: str, secret: str) -> "TokenCredential":
         raise Fail(f"The service principal is not valid: {error}", "SignInFailed") from None
 
 
-def _new_token(identity: "TokenCredential", scope: str) -> "AccessToken":
+@lru_cache(maxsize=256)
+def _token_provider(identity: "TokenCredential", scope: str) -> Callable[[], str]:
+    from azure.identity import get_bearer_token_provider
+
+    return get_bearer_token_provider(identity, scope)
+
+
+def _token(identity: "TokenCredential", scope: str) -> str:
     from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
 
     try:
-        return identity.get_token(scope)
+        return _token_provider(cast(Any, identity), scope)()
     except AzureError as error:
         problem = f"Could not sign in to Azure for {scope}: {redact(str(error))[:600]}"
         # azure-identity reports a network fault as a refusal, with the fault as its cause.

@@ -25,8 +25,8 @@ _JSON = msgspec.json.Encoder(decimal_format="number")
 
 
 @dataclass(frozen=True)
-class Call:
-    """One request on the wire."""
+class WireRequest:
+    """A request as it is sent, with its settings read."""
 
     prepared: PreparedRequest
     method: str
@@ -37,7 +37,7 @@ class Call:
     """What to mask should the server quote the request back."""
 
 
-def prepare(request: Request, link: str | None = None, idempotency_key: str | None = None) -> Call:
+def prepare(request: Request, link: str | None = None, idempotency_key: str | None = None) -> WireRequest:
     """The call for `request`, or for `link`, an address that the server gave in answer to it."""
     method = request.method.upper()
     if method not in METHODS:
@@ -77,7 +77,7 @@ def prepare(request: Request, link: str | None = None, idempotency_key: str | No
         label += parts.path
     if isinstance(request.url, Setting) and link is None:
         label += f" (setting '{request.url.name}')"
-    return Call(prepared, method, url, label, secrets)
+    return WireRequest(prepared, method, url, label, secrets)
 
 
 def with_query(url: str, values: Mapping[str, object]) -> str:

@@ -36,6 +36,9 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def refuse_if_offline(host: str) -> None:
+def refuse_if_offline(host: str, connection: str | None = None) -> None:
+    """Refuse a host beyond this machine when the process is offline."""
     if offline() and not is_loopback(host):
-        raise Fail(f"The call to {host} would leave this machine, and this run is offline.", "Offline")
+        what = f"The connection '{connection}' to {host}" if connection else f"The call to {host}"
+        advice = " Point it at this machine, or run without --offline." if connection else ""
+        raise Fail(f"{what} would leave this machine, and this run is offline.{advice}", "Offline")

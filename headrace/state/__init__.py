@@ -28,7 +28,7 @@ def has_state() -> bool:
 
 
 def _store_name() -> str:
-    return os.environ.get("HEADRACE_STATE") or (_HOST_STORAGE if _has_host_storage() else "sqlite")
+    return os.environ.get("HEADRACE_STATE") or (_HOST_STORAGE if settings.is_set(_HOST_STORAGE) else "sqlite")
 
 
 def local_database() -> Database:
@@ -39,7 +39,3 @@ def local_database() -> Database:
 @cache
 def _database_path(_project: str | None) -> Path:
     return settings.local_default(_HOST_STORAGE, "hub.db")
-
-
-def _has_host_storage() -> bool:
-    return any(name.upper().startswith(_HOST_STORAGE.upper()) for name in os.environ)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, Literal, cast
+from urllib.parse import urlsplit
 
 import requests
 from azure.core.exceptions import (
@@ -18,11 +19,11 @@ from requests.adapters import HTTPAdapter
 
 from headrace.core.errors import Fail, Transient
 from headrace.datasets.connection import Resolved
+from headrace.http.failures import TRANSIENT_STATUSES
+from headrace.http.request import refuse_if_offline
 from headrace.http.stoppable import StoppableAdapter
-from headrace.stores.connections import require_reachable
 
 _POOL_SIZE = 64
-_TRANSIENT = {408, 429, 500, 502, 503, 504}
 
 
 def storage_client[C](
@@ -33,12 +34,12 @@ def storage_client[C](
     A `stoppable` one, for a step's own data, sends nothing once the running step is to stop.
     """
     client = _client(cast(Any, kind), resolved, service, stoppable)
-    require_reachable(client.url, resolved.name)
+    refuse_if_offline(urlsplit(client.url).hostname or "", resolved.name)
     return cast(C, client)
 
 
 def _is_commit(method: str, target: str) -> bool:
-    """Whatever is not a read. Only a staged block is not, which nobody sees before its list is committed."""
+    """Every request but a read or the staging of a block, which is invisible until its list is committed."""
     return method not in ("GET", "HEAD") and "comp=block" not in target.partition("?")[2].split("&")
 
 
@@ -93,7 +94,7 @@ def storage_errors(what: str) -> Iterator[None]:
                 code,
             ) from None
         if (
-            status in _TRANSIENT
+            status in TRANSIENT_STATUSES
             or isinstance(error, IncompleteReadError)
             or not isinstance(error, HttpResponseError)
         ):

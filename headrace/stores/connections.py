@@ -10,7 +10,8 @@ from headrace.core.errors import Fail
 from headrace.core.redaction import keep_secret
 from headrace.datasets.connection import Connection, Resolved
 from headrace.http import app_settings
-from headrace.http.request import is_loopback
+from headrace.http.identity import credential
+from headrace.http.request import refuse_if_offline
 
 type Service = Literal["blob", "table", "sql"]
 
@@ -38,9 +39,7 @@ def _from_settings(name: str, service: Service) -> Resolved:
     if value := app_settings.setting(name):
         return Resolved(name, value.strip())
     if service != "sql" and (url := _service_url(name, service)):
-        from headrace.http.identity import credential
-
-        require_reachable(url, name)
+        refuse_if_offline(urlsplit(url).hostname or url, name)
         return Resolved(name, url, credential(name))
     if name == "storage":
         return Resolved(name, settings.local_default(name, "storage").absolute().as_uri())
@@ -79,12 +78,5 @@ def folder_of(resolved: Resolved) -> Path:
     return settings.project_folder() / folder.expanduser()
 
 
-def require_reachable(address: str, name: str) -> None:
-    """Refuse a URL or a host name beyond this machine when the process is offline."""
-    host = (urlsplit(address).hostname or "") if "://" in address else address
-    if settings.offline() and not is_loopback(host):
-        raise Fail(
-            f"'{name}' would reach {host}, and this run is offline. "
-            "Point it at this machine, or run without --offline.",
-            "Offline",
-        )
+def invalid_connection(name: str, problem: str) -> Fail:
+    return Fail(f"The connection '{name}' {problem}.", "InvalidConnection")

@@ -110,7 +110,7 @@ def require_bad_rows_apart(job: Job, store: FileStore, targets: list[str]) -> No
 
 
 def _implies_rows(names: list[str], sink: Files, is_named: bool, is_merged: bool) -> bool:
-    """Whether the bytes would repeat a header, break a format, or be another than the sink's name says."""
+    """Whether a byte copy would repeat a header, break a format, or contradict the sink's extension."""
     own = set(map(_table_format, names))
     wanted = None
     if is_named and sink.compression is None:

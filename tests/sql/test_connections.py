@@ -35,7 +35,7 @@ def test_a_relative_sqlite_file_is_in_the_project(project):
         ("hunter22", "neither a URL"),
         ("sqlite://", "in memory"),
         ("sqlite:///no/such/folder.db", "that its folder exists"),
-        ("nosuch://me:hunter22@localhost/d", "no database that SQLAlchemy"),
+        ("nosuch://me:hunter22@localhost/d", "SQLAlchemy has no dialect"),
         ("postgresql://me:hunter22@localhost:port/d", "is not a URL"),
         ("postgresql://me:a@hunter22@localhost/d", "%40"),
         ("AccountName=a;AccountKey=hunter22", "is a storage account"),
@@ -54,18 +54,28 @@ def test_a_bad_connection_is_explained_without_its_secret(value, message):
 
 
 @pytest.mark.parametrize(
-    ("module", "value", "line"),
+    ("module", "value", "package"),
     [
-        ("psycopg", "postgres://localhost:9/absent", r'pip install "psycopg\[binary\]"'),
-        ("mssql_python", "Server=localhost,9;UID=absent", 'pip install "mssql-python"'),
-        ("pymysql", "mysql+pymysql://localhost:9/absent", 'pip install "pymysql"'),
+        ("psycopg", "postgres://localhost:9/absent", "psycopg[binary]"),
+        ("mssql_python", "Server=localhost,9;UID=absent", "mssql-python"),
+        ("pymysql", "mysql+pymysql://localhost:9/absent", "pymysql"),
     ],
 )
-def test_a_missing_driver_is_named_with_its_install_line(monkeypatch, module, value, line):
+def test_a_missing_driver_is_named_with_a_command_for_this_environment(monkeypatch, module, value, package):
+    def advice():
+        with pytest.raises(Fail) as failure:
+            run("select 1")
+        assert failure.value.code == "DriverMissing"
+        return failure.value.message
+
     monkeypatch.setitem(sys.modules, module, None)
     os.environ["SQL"] = value
-    with pytest.raises(Fail, match=line):
-        run("select 1")
+    monkeypatch.setattr("headrace.core.drivers.find_spec", lambda _: None)
+    assert f'uv pip install --python "{sys.executable}" "{package}"' in advice()
+    monkeypatch.setattr("headrace.core.drivers.find_spec", lambda _: True)
+    assert f'"{sys.executable}" -m pip install "{package}"' in advice()
+    os.environ["WEBSITE_SITE_NAME"] = "app"
+    assert f"Add {package} to the project's" in advice()
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from headrace import stores
+from headrace.core import extensions
 from headrace.core.errors import Fail, Transient
 from headrace.datasets import Files, Sql
 from headrace.engine.functions.services import running_as
-from headrace.stores.sql import connect
 from headrace.stores.sql.database import Database
 from tests.support.databases import arrow, load, new_step, records, run, select
 
@@ -281,10 +281,9 @@ def test_schemas_become_part_of_a_name_in_sqlite():
 
 def test_a_database_with_no_dialect_of_ours_is_served(project, monkeypatch):
     class Plain(Database):
-        def __init__(self, name, engine):
-            super().__init__(name, connect.sa.create_engine(engine.url, poolclass=connect.sa.NullPool))
+        schemes = ("sqlite",)
 
-    monkeypatch.setattr("headrace.stores.sql.sqlite.Sqlite", Plain)
+    monkeypatch.setattr(extensions, "_active", extensions.Extensions([Plain]))
     load({"id": [1, 2], "v": ["a", "b"]}, create=True, keys=("id",))
     load({"id": [2, 3], "v": ["c", "d"]}, mode="upsert")
     assert arrow(Sql(table="t")).to_pydict() == {"id": [1, 2, 3], "v": ["a", "c", "d"]}

@@ -41,7 +41,7 @@ def test_they_do_so_elsewhere_too(pg, monkeypatch, how):
         os.environ["PGOPTIONS"] = r"-c default_transaction_isolation=repeatable\ read"
     else:
         monkeypatch.setattr(open_database("sql"), "lock", lambda *_: None)
-        monkeypatch.setattr(writer, "_WITH_LOCKS", ())
+        monkeypatch.setattr("headrace.stores.sql.postgres.Postgres.has_locks", False)
     twice(Sql(table="t"), before="delete from t")
     assert len(select("select * from t")) == 1
 

@@ -17,7 +17,7 @@ from tests.support.receiver import Reply
 @pytest.fixture(autouse=True)
 def nothing_remembered():
     yield
-    identity._ambient.cache_clear()
+    identity._own_identity.cache_clear()
     key_vault._cache.clear()
 
 

@@ -1,14 +1,11 @@
-"""What reading, loading and running statements need of a database, done in the way that suits any.
-
-A dialect overrides what it can do faster or has to do differently.
-"""
+"""The interface that every SQL dialect implements, with defaults that suit any database."""
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -16,17 +13,47 @@ import sqlalchemy as sa
 from headrace.core import clock
 from headrace.core.current_step import current_step
 from headrace.core.errors import Fail, Transient, did_you_mean
+from headrace.core.extensions import Extension
+from headrace.core.redaction import keep_secret
+from headrace.datasets.connection import Resolved
+from headrace.http.request import is_loopback
 from headrace.rows.json_values import ENCODER
 from headrace.rows.records import chunks_of, settle
 from headrace.rows.source import Record
+from headrace.stores.connections import invalid_connection
 from headrace.stores.sql.results import names_in, records_in
 from headrace.stores.sql.sessions import session_of, watch_sessions
 from headrace.stores.sql.syntax import BACKTICKED, QUOTED, STRING, Name, Syntax
 from headrace.stores.sql.tables import Column, Target, field_for, type_for
 
+if TYPE_CHECKING:
+    from azure.core.credentials import TokenCredential
+
 ROW_NUMBER = "_rowid_"
 """The column that numbers a stage's rows in the order they were read. In SQLite every table has it."""
 _LONGEST_MESSAGE = 2000
+# These go by SQLAlchemy's name for the database, so that they also hold where the generic dialect serves it.
+_SQLGLOT_NAMES = {
+    "mssql": "tsql",
+    "postgresql": "postgres",
+    "sqlite": "sqlite",
+    "mysql": "mysql",
+    "oracle": "oracle",
+}
+_USUAL_PORTS = {"postgresql": "5432", "mssql": "1433", "mysql": "3306"}
+_USUAL_SCHEMAS = {"postgresql": "public", "mssql": "dbo"}
+
+
+@dataclass(frozen=True)
+class Address:
+    """A parsed connection. Equal ones share a `Database`."""
+
+    url: sa.URL
+    hosts: tuple[str, ...] = ()
+    """Every host that connecting may reach, which an offline run checks."""
+    credential: "TokenCredential | None" = None
+    login: Any = None
+    """Whatever else the dialect needs to connect. It must be hashable."""
 
 
 @dataclass(frozen=True)
@@ -49,27 +76,95 @@ class Stage:
     """A statement that inserts every row into the target quicker than a choice of rows can be."""
 
 
-class Database:
+class Database(Extension):
+    """The generic SQL dialect. A subclass overrides what it can do faster or has to do differently."""
+
+    schemes: ClassVar[tuple[str, ...]] = ()
+    """The URL schemes that a project's dialect is for. Built-in ones are listed in `connect.py`."""
     syntax = Syntax(STRING, QUOTED, BACKTICKED)
     loads_directly = True
     """Whether `insert` is the bulk path. If not, all rows go by way of a staging table."""
     chunk_bytes = 4 * 2**20
     """How much is sent in one bulk call."""
     has_procedures = True
+    has_locks = False
+    """Whether `lock` is implemented. If not, loads of one table take turns by a lease."""
     tells_writes = False
     """Whether `has_written` can be asked."""
     keeping_identities = ""
     """The clause that lets an insert give values for an identity column."""
     missing_table = re.compile(r"Table '([^']+)' doesn't exist")
 
-    def __init__(self, name: str, engine: sa.Engine) -> None:
+    def __init__(self, name: str, address: Address) -> None:
         self.name = name
-        self.engine = engine
+        self.address = address
+        # No pool: whatever a user's statement sets on its session ends with its step, and instances
+        # that have scaled out hold no idle connections.
+        self.engine = engine = sa.create_engine(
+            address.url, poolclass=sa.NullPool, hide_parameters=True, **self.engine_options()
+        )
         self.dialect = engine.dialect
         self.driver: Any = engine.dialect.loaded_dbapi
+        self.sqlglot_name = _SQLGLOT_NAMES.get(self.dialect.name)
+        """sqlglot's name for this database's SQL; None for sqlglot's generic dialect."""
         watch_sessions(engine, self.interrupt)
 
     # Connections and errors
+
+    @classmethod
+    def parse(cls, connection: Resolved) -> Address:
+        """Read the connection's value, without connecting."""
+        if connection.credential:
+            raise invalid_connection(
+                connection.name,
+                "cannot sign in with an identity: only SQL Server's and PostgreSQL's own drivers do",
+            )
+        try:
+            url = sa.make_url(connection.value)
+        except (sa.exc.ArgumentError, ValueError):
+            raise invalid_connection(
+                connection.name, "is not a URL like postgresql://user:password@host/database"
+            ) from None
+        if "@" in (url.host or ""):
+            raise invalid_connection(connection.name, "has an @ in its password. Write it as %40")
+        keep_secret(url.password or "")
+        query = url.normalized_query
+        if "odbc_connect" in query or "service" in query:
+            return Address(url, ("a server that its options name",))
+        hosts = [url.host or "localhost", *query.get("host", ()), *query.get("hostaddr", ())]
+        # A path is a socket on this machine.
+        return Address(url, tuple(host for host in hosts if not host.startswith("/")))
+
+    def engine_options(self) -> dict[str, Any]:
+        """More arguments for SQLAlchemy's `create_engine`."""
+        return {}
+
+    def location(self) -> tuple[str, str]:
+        """The server and the database on it, each as the same text however the connection spells it."""
+        kind, (host, port, catalog) = self.dialect.name, self.host_port_and_catalog()
+        host = "localhost" if not host or is_loopback(host) else host.lower()
+        return f"{kind}://{host}:{port or _USUAL_PORTS.get(kind, '')}", catalog.casefold()
+
+    def host_port_and_catalog(self) -> tuple[str, str, str]:
+        """What the connection does not give is empty."""
+        url = self.engine.url
+        query = {key: values[0] for key, values in url.normalized_query.items()}
+        catalog = (
+            query.get("dbname") or url.database or (url.username if self.dialect.name == "postgresql" else "")
+        )
+        return query.get("host") or url.host or "", query.get("port") or str(url.port or ""), catalog or ""
+
+    def catalog_and_path(self, table: Name) -> tuple[str, str]:
+        """The other database that a table's name points into, if any, and the table's one spelling there."""
+        table = self.localise(table)
+        catalog, _, schema = (table.schema or "").casefold().rpartition(".")
+        if self.dialect.name in ("mysql", "mariadb"):  # There a schema is a database.
+            catalog, schema = schema, ""
+        options = " ".join(self.engine.url.normalized_query.get("options", ()))
+        searched = re.search(r'search_path="?(\w+)', options)
+        usual = searched[1].casefold() if searched else _USUAL_SCHEMAS.get(self.dialect.name)
+        name = table.name.casefold()
+        return catalog, name if schema in ("", usual) else f"{schema}.{name}"
 
     @contextmanager
     def errors(self, doing: str) -> Iterator[None]:
@@ -128,6 +223,9 @@ class Database:
 
     def has_written(self, connection: sa.Connection) -> bool:
         raise NotImplementedError
+
+    def prepare_to_lock(self, connection: sa.Connection) -> None:
+        """Called before a transaction that will call `lock` begins."""
 
     def lock(self, connection: sa.Connection, name: Name) -> None:
         """Keep other steps that ask for this lock waiting until the transaction ends."""

@@ -1,22 +1,14 @@
-"""Says, as effects, what a step does to a database, with one spelling for it and for each of its tables."""
+"""Records which of a database's tables a step reads and writes."""
 
-import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from headrace.core.effects import Effect, Kind, note_effect
 from headrace.datasets.connection import Connection
-from headrace.http.request import is_loopback
-from headrace.stores.connections import resolve
 from headrace.stores.sql.connect import open_database
-from headrace.stores.sql.database import Database
 from headrace.stores.sql.syntax import Name
-
-_USUAL_PORTS = {"postgresql": "5432", "mssql": "1433", "mysql": "3306"}
-_USUAL_SCHEMAS = {"postgresql": "public", "mssql": "dbo"}
 
 
 class SqlEffects:
@@ -24,10 +16,7 @@ class SqlEffects:
 
     def __init__(self, connection: Connection) -> None:
         self._database = database = open_database(connection)
-        self._server, self._catalog = _location(database, connection)
-        options = " ".join(database.engine.url.normalized_query.get("options", ()))
-        searched = re.search(r'search_path="?(\w+)', options)
-        self._usual_schema = searched[1].casefold() if searched else _USUAL_SCHEMAS.get(database.dialect.name)
+        self._server, self._catalog = database.location()
         self.store = f"{self._server}/{self._catalog}"
 
     def note_anything(self, kind: Kind) -> None:
@@ -50,7 +39,7 @@ class SqlEffects:
         from headrace.stores.sql.row_keys import row_keys
         from headrace.stores.sql.table_uses import uses_in
 
-        dialect = self._database.dialect.name
+        dialect = self._database.sqlglot_name
         uses = uses_in(statement, self._database.syntax, dialect)
         for use in uses:
             if use.table is None:
@@ -60,28 +49,5 @@ class SqlEffects:
                 yield msgspec.structs.replace(self.effect(use.kind, use.table, use.columns), rows=rows)
 
     def effect(self, kind: Kind, table: Name, columns: tuple[str, ...] | None = None) -> Effect:
-        table = self._database.localise(table)
-        catalog, _, schema = (table.schema or "").casefold().rpartition(".")
-        if self._database.dialect.name in ("mysql", "mariadb"):  # There a schema is a database.
-            catalog, schema = schema, ""
-        name = table.name.casefold()
-        path = name if schema in ("", self._usual_schema) else f"{schema}.{name}"
+        catalog, path = self._database.catalog_and_path(table)
         return Effect(kind, f"{self._server}/{catalog or self._catalog}", path, columns=columns)
-
-
-def _location(database: Database, connection: Connection) -> tuple[str, str]:
-    """The server, and the database on it."""
-    url, kind = database.engine.url, database.dialect.name
-    if kind == "sqlite":
-        file = Path(url.database or "").resolve()
-        return f"sqlite:{file.parent.as_posix()}", file.name
-    query = {key: values[0] for key, values in url.normalized_query.items()}
-    host, port = query.get("host") or url.host, query.get("port") or str(url.port or "")
-    catalog = query.get("dbname") or url.database or (url.username if kind == "postgresql" else "")
-    if kind == "mssql" and not host:
-        from headrace.stores.sql.sqlserver_login import server_and_database
-
-        text = query.get("odbc_connect") or resolve(connection, "sql").value
-        host, port, catalog = server_and_database(database.name, text)
-    host = "localhost" if not host or is_loopback(host) else host.lower()
-    return f"{kind}://{host}:{port or _USUAL_PORTS.get(kind, '')}", (catalog or "").casefold()

@@ -4,9 +4,10 @@ import re
 import zlib
 from collections.abc import Generator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 import psycopg
@@ -17,16 +18,14 @@ from sqlalchemy.dialects import postgresql
 
 from headrace.core.current_step import current_stop
 from headrace.core.errors import Fail, did_you_mean
+from headrace.datasets.connection import Resolved
 from headrace.http import identity
 from headrace.rows.json_values import ENCODER, loads
 from headrace.rows.source import Record
 from headrace.stores.sql import postgres_copy
-from headrace.stores.sql.database import Bound, Database, seconds_left
+from headrace.stores.sql.database import Address, Bound, Database, seconds_left
 from headrace.stores.sql.results import names_in, record
 from headrace.stores.sql.syntax import QUOTED, STRING, Name, Syntax
-
-if TYPE_CHECKING:
-    from azure.core.credentials import TokenCredential
 
 _ENTRA_RESOURCE = "https://ossrdbms-aad.database.windows.net"
 _ESCAPE_STRING = r"(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'"
@@ -49,14 +48,21 @@ _ROUTINES = """
 
 class Postgres(Database):
     syntax = Syntax(_ESCAPE_STRING, STRING, QUOTED, _DOLLAR_STRING)
+    has_locks = True
     tells_writes = True
     keeping_identities = " OVERRIDING SYSTEM VALUE"
     missing_table = re.compile(r'(?<!of )relation "(.+?)" does not exist')
 
-    def __init__(self, name: str, engine: sa.Engine, credential: "TokenCredential | None") -> None:
-        super().__init__(name, engine)
+    @classmethod
+    def parse(cls, connection: Resolved) -> Address:
+        address = super().parse(replace(connection, credential=None))
+        return Address(address.url.set(drivername="postgresql+psycopg"), address.hosts, connection.credential)
 
-        @sa.event.listens_for(engine, "do_connect")
+    def __init__(self, name: str, address: Address) -> None:
+        super().__init__(name, address)
+        credential = address.credential
+
+        @sa.event.listens_for(self.engine, "do_connect")
         def connect(_dialect: object, _record: object, _arguments: object, options: dict[str, Any]) -> Any:
             defaults = {"connect_timeout": 30, "application_name": "headrace", "keepalives_idle": 60}
             options = {**defaults, **options, "client_encoding": "utf8", "prepare_threshold": None}
@@ -103,6 +109,10 @@ class Postgres(Database):
 
     def has_written(self, connection: sa.Connection) -> bool:
         return connection.exec_driver_sql("SELECT txid_current_if_assigned()").scalar() is not None
+
+    def prepare_to_lock(self, connection: sa.Connection) -> None:
+        # At a stricter level the transaction would go on to see the table as it was before it got the lock.
+        connection.execution_options(isolation_level="READ COMMITTED")
 
     def lock(self, connection: sa.Connection, name: Name) -> None:
         key = zlib.crc32(f"headrace {name.name.casefold()}".encode())

@@ -11,18 +11,19 @@ import sqlglot
 from sqlglot import exp
 
 from headrace.core.effects import value_key
-from headrace.stores.sql.syntax import SQLGLOT_DIALECTS
 
 _LONGEST = 2000
 _SIMPLE_START = re.compile(r"\s*(?:update|delete|insert\s+into)\b", re.IGNORECASE)
 
 
-def row_keys(statement: str, parameters: Mapping[str, Any], database: str) -> tuple[tuple[str, str], ...]:
+def row_keys(
+    statement: str, parameters: Mapping[str, Any], dialect: str | None
+) -> tuple[tuple[str, str], ...]:
     """For a statement on one table. Nothing if it may touch any row."""
     if len(statement) > _LONGEST or not _SIMPLE_START.match(statement):
         return ()
     try:
-        tree = sqlglot.parse_one(statement, read=SQLGLOT_DIALECTS.get(database))
+        tree = sqlglot.parse_one(statement, read=dialect)
     except sqlglot.errors.SqlglotError:
         return ()
     found = {}

@@ -10,6 +10,7 @@ import re
 import sqlite3
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -21,8 +22,11 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from headrace.core.errors import Fail
+from headrace.core.settings import project_folder
+from headrace.datasets.connection import Resolved
+from headrace.stores.connections import invalid_connection
 from headrace.stores.sql import sqlite_types
-from headrace.stores.sql.database import ROW_NUMBER, Bound, Database, Stage, seconds_left
+from headrace.stores.sql.database import ROW_NUMBER, Address, Bound, Database, Stage, seconds_left
 from headrace.stores.sql.results import column_names
 from headrace.stores.sql.sessions import session_of
 from headrace.stores.sql.syntax import BACKTICKED, BRACKETED, QUOTED, STRING, Name, Syntax
@@ -39,11 +43,34 @@ class Sqlite(Database):
     loads_directly = False
     chunk_bytes = 2**20
     has_procedures = False
+    has_locks = True  # A transaction that writes locks the whole database.
     missing_table = re.compile(r"no such table: (.+)\.$")
 
-    def __init__(self, name: str, engine: sa.Engine) -> None:
-        super().__init__(name, engine)
-        sa.event.listen(engine, "connect", _prepare)
+    @classmethod
+    def parse(cls, connection: Resolved) -> Address:
+        file = super().parse(replace(connection, credential=None)).url.database
+        if not file or file == ":memory:":
+            raise invalid_connection(
+                connection.name, "is a database in memory, which no step would find again. Name a file"
+            )
+        return Address(sa.URL.create("sqlite", database=str(project_folder() / file)))
+
+    def __init__(self, name: str, address: Address) -> None:
+        super().__init__(name, address)
+        sa.event.listen(self.engine, "connect", _prepare)
+
+    def engine_options(self) -> dict[str, Any]:
+        return {
+            "connect_args": {
+                "isolation_level": None,
+                "check_same_thread": False,
+                "factory": WaitingConnection,
+            }
+        }
+
+    def location(self) -> tuple[str, str]:
+        file = Path(self.engine.url.database or "").resolve()
+        return f"sqlite:{file.parent.as_posix()}", file.name
 
     def explain(self, error: BaseException) -> str:
         match getattr(error, "sqlite_errorname", ""):

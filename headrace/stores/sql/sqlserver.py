@@ -18,9 +18,12 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 
+from headrace.core.current_step import current_stop
 from headrace.core.errors import Fail, Transient
-from headrace.stores.sql.database import ROW_NUMBER, Bound, Database, Stage, seconds_left
+from headrace.datasets.connection import Resolved
+from headrace.stores.sql.database import ROW_NUMBER, Address, Bound, Database, Stage, seconds_left
 from headrace.stores.sql.results import names_in
+from headrace.stores.sql.sqlserver_login import Login, server_and_database
 from headrace.stores.sql.syntax import BRACKETED, QUOTED, STRING, Name, Syntax
 from headrace.stores.sql.tables import Column, Target, timestamp_type, type_for
 
@@ -62,8 +65,33 @@ _LOCK = """
 class SqlServer(Database):
     syntax = Syntax(STRING, QUOTED, BRACKETED)
     loads_directly = False
+    has_locks = True
     chunk_bytes = 16 * 2**20  # Each bulk copy signs in anew.
     missing_table = re.compile(r"Invalid object name '(.+?)'")
+
+    @classmethod
+    def parse(cls, connection: Resolved) -> Address:
+        if connection.scheme.startswith("mssql+") and connection.scheme != "mssql+mssqlpython":
+            return super().parse(connection)
+        login = Login.parse(connection.name, connection.value, connection.credential)
+        return Address(sa.make_url("mssql+mssqlpython://"), (login.host,), login=login)
+
+    def engine_options(self) -> dict[str, Any]:
+        if not (login := self.address.login):
+            return {"fast_executemany": True} if self.address.url.get_driver_name() == "pyodbc" else {}
+
+        def connect() -> Any:
+            return current_stop().abandoning(login.connect, lambda raw: raw.close())
+
+        return {"creator": connect, "paramstyle": "qmark"}
+
+    def host_port_and_catalog(self) -> tuple[str, str, str]:
+        if login := self.address.login:
+            return server_and_database(self.name, login.connection_string)
+        if not (in_url := super().host_port_and_catalog())[0]:
+            for text in self.engine.url.normalized_query.get("odbc_connect", ()):
+                return server_and_database(self.name, text)
+        return in_url
 
     def explain(self, error: BaseException) -> str:
         text = getattr(error, "ddbc_error", None) or str(error)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from headrace.core.errors import Fail
 from headrace.core.redaction import keep_secret
 from headrace.http import identity
+from headrace.stores.connections import invalid_connection
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
@@ -68,7 +69,7 @@ class Login:
         options = _options(name, value)
         keep_secret(options.get("PWD", ""))
         if "Server" not in options:
-            raise _invalid(name, "names no server. Add Server=NAME.database.windows.net")
+            raise invalid_connection(name, "names no server. Add Server=NAME.database.windows.net")
         host = re.split(r"[,\\]", re.sub(_PROTOCOL, "", options["Server"]))[0].strip()
         host = "localhost" if host.lower() in (".", "(local)", "(localdb)") else host
         for switch in options.keys() & _SWITCHES:
@@ -87,7 +88,7 @@ class Login:
             options["Authentication"] = method
         timeout = options.pop("timeout", str(_DEFAULT_TIMEOUT))
         if not timeout.isdecimal():
-            raise _invalid(name, "has a timeout that is not a whole number of seconds")
+            raise invalid_connection(name, "has a timeout that is not a whole number of seconds")
         text = ";".join(f"{key}={_braced(option)}" for key, option in {"Encrypt": "yes", **options}.items())
         return cls(host, text, int(timeout), credential)
 
@@ -127,7 +128,7 @@ def _options(name: str, value: str) -> dict[str, str]:
         elif letters not in _WITHOUT_EFFECT:
             # What follows a password may be the rest of it, cut off by a semicolon.
             what = "a keyword after its password" if "PWD" in options else f"the keyword '{keyword.strip()}'"
-            raise _invalid(
+            raise invalid_connection(
                 name, f"has {what} that is not supported. Remove it, or quote a value that has a ;"
             )
     return options
@@ -137,7 +138,7 @@ def pairs_in(name: str, value: str) -> list[tuple[str, str]]:
     pairs, position = [], 0
     while value[position:].strip("; \t\r\n"):
         if not (pair := _PAIR.match(value, position)):
-            raise _invalid(
+            raise invalid_connection(
                 name,
                 "is neither a URL (postgresql://..., sqlite:///...) nor a SQL Server connection string "
                 "(Server=...;Database=...). Put quotes around a value that has a ;",
@@ -147,7 +148,7 @@ def pairs_in(name: str, value: str) -> list[tuple[str, str]]:
         pairs.append((keyword, next(unquoted, (bare or "").strip())))
         position = pair.end()
     if {"accountname", "usedevelopmentstorage", "blobendpoint"} & {_letters(keyword) for keyword, _ in pairs}:
-        raise _invalid(name, "is a storage account, not a SQL database")
+        raise invalid_connection(name, "is a storage account, not a SQL database")
     return pairs
 
 
@@ -155,7 +156,7 @@ def _url_pairs(name: str, value: str) -> list[tuple[str, str]]:
     try:
         url = sa.make_url(value)
     except (sa.exc.ArgumentError, ValueError):
-        raise _invalid(name, "is not a URL like mssql://user:password@host/database") from None
+        raise invalid_connection(name, "is not a URL like mssql://user:password@host/database") from None
     query = {keyword: texts[-1] for keyword, texts in url.normalized_query.items()}
     if "odbc_connect" in query:
         return pairs_in(name, query["odbc_connect"])
@@ -170,7 +171,3 @@ def _letters(text: str) -> str:
 
 def _braced(text: str) -> str:
     return "{" + text.replace("}", "}}") + "}" if re.search(r"[;{}=\s]", text) else text
-
-
-def _invalid(name: str, problem: str) -> Fail:
-    return Fail(f"The connection '{name}' {problem}.", "InvalidConnection")

@@ -13,15 +13,6 @@ BACKTICKED = r"`[^`]*`"
 BRACKETED = r"\[[^\[\]]*(?:\]\][^\[\]]*)*\]"
 _COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 
-# From SQLAlchemy's names to sqlglot's.
-SQLGLOT_DIALECTS = {
-    "mssql": "tsql",
-    "postgresql": "postgres",
-    "sqlite": "sqlite",
-    "mysql": "mysql",
-    "oracle": "oracle",
-}
-
 _NAME_PART = re.compile(r"""\s*(?:\[((?:[^\]]|\]\])+)\]|"((?:[^"]|"")+)"|([^.\["\s][^.]*?))\s*(\.|\Z)""")
 _PARAMETER = re.compile(r"(\bin\s*)?(?<![:\w']):([^\W\d]\w*)", re.IGNORECASE)
 _QUERY = re.compile(r"[\s(;]*(?:select|with|values|table|show)\b", re.IGNORECASE)

@@ -10,7 +10,7 @@ import sqlglot
 from sqlglot import exp
 
 from headrace.core.effects import Kind
-from headrace.stores.sql.syntax import SQLGLOT_DIALECTS, Name, Syntax
+from headrace.stores.sql.syntax import Name, Syntax
 
 # It logs each statement that it only half understands, with whatever secrets are in it.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
@@ -47,11 +47,11 @@ class _NotUnderstood(Exception):
     pass
 
 
-def uses_in(statement: str, syntax: Syntax, database: str) -> tuple[Use, ...]:
-    """`database` is SQLAlchemy's name for the dialect."""
+def uses_in(statement: str, syntax: Syntax, dialect: str | None) -> tuple[Use, ...]:
+    """`dialect` is sqlglot's name for the database's SQL."""
     # Without its values, a statement that a loop builds is parsed once, and a long INSERT is short.
     shape = _ROW_OF_VALUES.sub("", syntax.without_values(statement))
-    return (_ANYTHING,) if len(shape) > _LONGEST else _uses(shape, SQLGLOT_DIALECTS.get(database))
+    return (_ANYTHING,) if len(shape) > _LONGEST else _uses(shape, dialect)
 
 
 @lru_cache(maxsize=512)

@@ -24,8 +24,6 @@ from headrace.stores.sql.scripts import run_before
 from headrace.stores.sql.syntax import Name
 from headrace.stores.sql.tables import AS_IT_IS, Target
 
-_WITH_LOCKS = ("sqlite", "postgresql", "mssql")
-
 
 class SqlWriter(Writer):
     def __init__(self, sink: Sql, address: Callable[[], str]) -> None:
@@ -67,10 +65,8 @@ class SqlWriter(Writer):
             return Ledger(database, connection).once(work, writes=True)
 
     def _prepare_to_wait(self, database: Database, connection: sa.Connection, afterwards: ExitStack) -> None:
-        if database.dialect.name == "postgresql":
-            # At a stricter level it would go on to see the table as it was before it got the lock.
-            connection.execution_options(isolation_level="READ COMMITTED")
-        if database.dialect.name not in _WITH_LOCKS:
+        database.prepare_to_lock(connection)
+        if not database.has_locks:
             afterwards.enter_context(services().leasing("tables", [self._address()]))
 
     @contextmanager

@@ -5,21 +5,22 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from activities.copy import copy
+from headrace.adf import connectors
 from headrace.adf.binding import Dataset, Task
-from headrace.adf.connections import SqlConnection
+from headrace.adf.connections import SqlConnection, is_offline
+from headrace.adf.dataset_kinds import holds_files, kind_of
 from headrace.adf.expressions.timestamps import Timestamp
 from headrace.adf.expressions.values import to_text
-from headrace.adf.files import is_files, log_folder, sink_files
-from headrace.adf.formats import LEGACY_TYPES, legacy_format, strftime_pattern
-from headrace.adf.http import Endpoint, is_http
+from headrace.adf.files import log_folder, sink_files
+from headrace.adf.formats import is_legacy, legacy_format, strftime_pattern
+from headrace.adf.http import Endpoint
 from headrace.adf.mapping import Mapping, mapping_of
 from headrace.adf.options import Options, Unsupported
-from headrace.adf.tables import is_sql, is_table, storage_table, table_name
+from headrace.adf.tables import storage_table, table_name
 from headrace.core import clock
 from headrace.core.errors import Fail
 from headrace.core.redaction import redact
-from headrace.core.settings import offline
-from headrace.datasets import Csv, Excel, Files, Http, Json, Parquet, Sink, Sql
+from headrace.datasets import Csv, Excel, Files, Http, Json, Sink, Sql
 from headrace.engine.runtime.instance import current_instance
 from headrace.http.failures import reworded
 from headrace.stores.base import Load
@@ -35,7 +36,6 @@ _LAYOUTS: dict[str, Layout] = {
     "MergeFiles": "merge",
     "None": "keep",
 }
-_LAKES = ("azureblobfs", "azuredatalakestore")
 # Pipelines test for these names in the message, where ADF puts them.
 _ADF_NAMES = {
     "SourceNotFound": "UserErrorSourceBlobNotExist",
@@ -83,23 +83,25 @@ class Copy(Runner):
 
     def _refuse_preserving(self) -> None:
         """Only where ADF would carry something over: owners and ACLs go from one data lake to another."""
-        are_lakes = all(each.service.type.lower() in _LAKES for each in (self.input, self.target))
+        are_lakes = all(
+            connectors.of_service(each.service.type).has_acls for each in (self.input, self.target)
+        )
         has_attributes = "attributes" in self.options.text("preserve").lower()
-        if (are_lakes or has_attributes) and not offline():
+        if (are_lakes or has_attributes) and not is_offline(self.target.service):
             self.options.refuse("preserve", "preserveRules", advice="Remove it to copy the content alone.")
 
     def _sink(self) -> Sink | RestSink:
-        dataset, side = self.target, self.writing
+        dataset, side, kind = self.target, self.writing, kind_of(self.target)
         if dataset.type.lower() == "restresource":
             self.needs.append(Endpoint(dataset.service))
             return RestSink(dataset, side)
-        if is_sql(dataset):
+        if kind == "sql":
             return self.needing(self._sql_sink())
-        if is_table(dataset):
+        if kind == "table":
             table = storage_table(dataset, side)
             self.arguments |= {"mode": "upsert" if table.row_key else "append", "create": True}
             return self.needing(table)
-        if is_files(dataset) and not is_http(dataset):
+        if kind == "files":
             return self.needing(sink_files(dataset, side))
         raise unknown_store(dataset)
 
@@ -132,11 +134,11 @@ class Copy(Runner):
 
     def _map_columns(self) -> None:
         read, written = getattr(self.source, "format", None), getattr(self.sink, "format", None)
-        by_position = isinstance(read, Csv | Excel) and not read.header
+        by_position = not getattr(read, "header", True)
         mapping = mapping_of(self.options, self.input, self.target, by_position=by_position)
         # Text and an existing table have no use for the mapping's types, and a table has its own.
         keeps_types = (
-            isinstance(written, Parquet | Json)
+            (written is not None and not isinstance(written, Csv))
             or self.arguments.get("create")
             or isinstance(self.sink, RestSink)
         )
@@ -195,9 +197,9 @@ class Copy(Runner):
             self.arguments["layout"] = store.choice("copyBehavior", _LAYOUTS, "keep")
         if self.is_binary:
             return
-        extension = {Csv: settings.text("fileExtension") or ".txt", Json: ".json"}.get(
-            type(sink.format), ".parquet"
-        )
+        format = sink.format or Csv()
+        is_text = isinstance(format, Csv)
+        extension = (settings.text("fileExtension") or ".txt") if is_text else format.extensions[0]
         self.arguments["max_rows_per_file"] = rows = settings.count("maxRowsPerFile", 0) or None
         if (
             rows
@@ -207,7 +209,7 @@ class Copy(Runner):
         ):
             name = Files.escape(settings.text("fileNamePrefix") + extension)
             self.sink = replace(sink, path=f"{sink.path}/{name}", is_file=True)
-        elif not sink.is_file and (settings.has("fileExtension") or not isinstance(sink.format, Csv)):
+        elif not sink.is_file and (settings.has("fileExtension") or not is_text):
             self.arguments["extension"] = extension
 
     def run(self) -> Copied:
@@ -230,9 +232,9 @@ class Copy(Runner):
     def output(cls, task: Task, result: Copied) -> dict[str, Any]:
         source, sink = task.dataset("inputs"), task.dataset("outputs")
         output: dict[str, Any] = {"dataRead": result.data_read, "dataWritten": result.data_written}
-        if is_files(source):
+        if holds_files(source):
             output["filesRead"] = result.files_read
-        if is_files(sink):
+        if holds_files(sink):
             output["filesWritten"] = result.files_written
         if result.rows_read or not all(map(_is_bytes, (source, sink))):
             output |= {"rowsRead": result.rows_read, "rowsCopied": result.rows_copied}
@@ -260,9 +262,7 @@ class Copy(Runner):
 
 
 def _is_bytes(dataset: Dataset) -> bool:
-    return dataset.type.lower() == "binary" or (
-        dataset.type.lower() in LEGACY_TYPES and not dataset.options.has("format")
-    )
+    return dataset.type.lower() == "binary" or (is_legacy(dataset) and not dataset.options.has("format"))
 
 
 def _details(task: Task, status: str, duration: int) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from activities.delete import delete
 from activities.get_metadata import Metadata, get_metadata
 from activities.wait_for_file import wait_for_file
 from headrace import stores
+from headrace.adf import connectors
 from headrace.adf.binding import Dataset, Task
-from headrace.adf.files import Location, is_files, log_folder, source_files
+from headrace.adf.dataset_kinds import kind_of
+from headrace.adf.files import Location, log_folder, source_files
 from headrace.adf.formats import format_of
-from headrace.adf.http import is_http
 from headrace.adf.json_values import as_json
 from headrace.adf.options import Options, Unsupported
 from headrace.core.current_step import current_step
@@ -27,7 +28,6 @@ _FIELDS = (
     *("exists", "itemName", "itemType", "size", "created", "lastModified"),
     *("contentMD5", "childItems", "structure", "columnCount"),
 )
-_WITHOUT_CONTAINERS = ("fileserver", "azurefilestorage", "sftp", "ftpserver")
 
 
 def require_source(source: Source, dataset: Dataset, side: Options) -> bool:
@@ -38,7 +38,7 @@ def require_source(source: Source, dataset: Dataset, side: Options) -> bool:
     if isinstance(source, Files) and not source.is_file and not source.listed_in:
         pattern, store = Pattern(source.path), open_store(source.connection)
         # A Blob folder is gone with its last file, and then a pattern just matches nothing.
-        is_virtual = pattern.is_wild and dataset.service.type.lower() not in ("azureblobfs", "fileserver")
+        is_virtual = pattern.is_wild and not connectors.of_service(dataset.service.type).has_real_folders
         folder = pattern.base.partition("/")[0] if is_virtual else pattern.base
         if folder and not store.folder(folder):
             select(replace(source, allow_empty=False))
@@ -46,7 +46,7 @@ def require_source(source: Source, dataset: Dataset, side: Options) -> bool:
 
 
 def _files_only(dataset: Dataset, activity: str) -> None:
-    if is_http(dataset) or not is_files(dataset):
+    if kind_of(dataset) != "files":
         raise Unsupported(f"{activity} of the {dataset.type} dataset '{dataset.name}'")
 
 
@@ -79,7 +79,7 @@ class GetMetadata(Runner):
         asked = [Options({"fieldList": each}) for each in self.options.array("fieldList")]
         self.fields = [each.choice("fieldList", {name: name for name in _FIELDS}, "exists") for each in asked]
         self.reads_columns = bool({"structure", "columnCount"} & set(self.fields))
-        if is_files(self.dataset) and not is_http(self.dataset):
+        if kind_of(self.dataset) == "files":
             # The designer always writes `recursive`, which GetMetadata takes no notice of.
             store = {
                 key: self.options.section("storeSettings").get(key)
@@ -130,9 +130,9 @@ class Delete(Runner):
             self.log = self.needing(log_folder(self.options.section("logStorageSettings")))
 
     def _means_whole_container(self) -> bool:
-        """Only a dataset that has no folder or file at all does. One that came out empty is a slip."""
+        """True if the dataset has no folder or file property. One that comes out empty is a mistake."""
         location = Location(self.dataset)
-        if self.dataset.service.type.lower() in _WITHOUT_CONTAINERS or location.is_legacy:
+        if not connectors.of_service(self.dataset.service.type).has_containers or location.is_legacy:
             return bool(location.folder) and bool(location.file or location.options.get("fileName") is None)
         return bool(location.container) and all(
             location.options.get(key) is None for key in ("folderPath", "fileName")

@@ -15,6 +15,7 @@ from headrace.adf.options import Options
 from headrace.core.current_step import current_step
 from headrace.core.effects import Effect, note_effect
 from headrace.datasets import Files, Source
+from headrace.transfer.bad_rows import BadRows
 from headrace.transfer.job import Copied, Job
 
 
@@ -31,7 +32,6 @@ class RestSink:
         from headrace.http.client import send
         from headrace.rows.records import to_records
         from headrace.rows.stream import RowStream
-        from headrace.transfer.bad_rows import BadRows
         from headrace.transfer.columns import reshaped
 
         started, request, count, size = time.perf_counter(), self.endpoint.addressed(self.request), 0, 0

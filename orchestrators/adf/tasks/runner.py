@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from headrace.adf.binding import Dataset, Task
-from headrace.adf.connections import SqlConnection, StorageConnection
-from headrace.adf.files import is_files, rows_in_files
-from headrace.adf.http import Endpoint, http_source, is_http
+from headrace.adf.connections import LinkedConnection, SqlConnection
+from headrace.adf.dataset_kinds import kind_of
+from headrace.adf.files import rows_in_files
+from headrace.adf.http import Endpoint, http_source
 from headrace.adf.options import Options, Unsupported
-from headrace.adf.tables import is_sql, is_table, sql_source, storage_table, written_for
+from headrace.adf.tables import sql_source, storage_table, written_for
 from headrace.core import settings
 from headrace.core.errors import Fail
-from headrace.datasets import Files, Http, Source, Sql
+from headrace.datasets import Files, Http, Source, Sql, Table
 from headrace.engine.runtime.steps import TIMED_OUT
 from headrace.http.failures import reworded
+from headrace.stores.sql.syntax import Name
 
 
 class NeedsSettings(Protocol):
@@ -52,22 +54,21 @@ class Runner(ABC):
 
     def source_of(self, dataset: Dataset, side: Options) -> Source:
         """Pass it through `ready` before reading it."""
-        source: Source
-        if is_http(dataset):
-            self.needs.append(Endpoint(dataset.service))
-            return http_source(dataset, side)
-        if is_sql(dataset):
-            source = sql_source(dataset, side)
-        elif is_table(dataset):
-            source = storage_table(dataset, side)
-        elif is_files(dataset):
-            source = rows_in_files(dataset, side)
-        else:
-            raise unknown_store(dataset)
-        return self.needing(source)
+        match kind_of(dataset):
+            case "http":
+                self.needs.append(Endpoint(dataset.service))
+                return http_source(dataset, side)
+            case "sql":
+                return self.needing(sql_source(dataset, side))
+            case "table":
+                return self.needing(storage_table(dataset, side))
+            case "files":
+                return self.needing(rows_in_files(dataset, side))
+        raise unknown_store(dataset)
 
-    def needing[D: Files | Sql | Any](self, dataset: D) -> D:
-        if isinstance(dataset.connection, SqlConnection | StorageConnection):
+    def needing[D: Files | Sql | Table](self, dataset: D) -> D:
+        """The same dataset, once its connection is among those whose settings `check` looks for."""
+        if isinstance(dataset.connection, LinkedConnection):
             self.needs.append(dataset.connection)
         return dataset
 
@@ -92,10 +93,10 @@ def ready[S: Source](source: S, dataset: Dataset) -> S:
 def in_dialect(
     script: str, connection: SqlConnection, dataset: Dataset | None, parameters: Mapping[str, Any] = {}
 ) -> str:
-    from headrace.stores.sql.connect import dialect_of
+    from headrace.stores.sql.connect import open_database
 
-    own, actual = written_for(connection, dataset), dialect_of(connection)
-    if not parameters and (own, actual) in (("tsql", "mssql"), ("postgres", "postgresql")):
+    own, actual = written_for(connection, dataset), open_database(connection).sqlglot_name
+    if not parameters and own == actual:
         return script
     from headrace.adf.dialects import translated
 
@@ -104,10 +105,9 @@ def in_dialect(
 
 def stand_in_for(procedure: str, connection: SqlConnection) -> str | None:
     """SQLite has no procedures, so there each is a script in the project's `procedures` folder."""
-    from headrace.stores.sql.connect import dialect_of
-    from headrace.stores.sql.syntax import Name
+    from headrace.stores.sql.connect import open_database
 
-    if dialect_of(connection) != "sqlite":
+    if open_database(connection).has_procedures:
         return None
     wanted, folder = (
         f"{Name.parse(procedure).without_schemas()}.sql",

@@ -20,9 +20,11 @@ from headrace.core.errors import Fail
 from headrace.datasets import Files, Http, Sql
 from headrace.engine.values.rows import Rows
 from headrace.http.failures import reworded
+from headrace.stores.sql.syntax import BRACKETED, QUOTED, STRING, Syntax
 from orchestrators.adf.tasks.files import require_source
 from orchestrators.adf.tasks.runner import Runner, in_dialect, ready, stand_in_for
 
+_SYNTAX = Syntax(STRING, QUOTED, BRACKETED)
 # Statements that manage their own transaction, or that cannot be in one.
 _OUTSIDE_TRANSACTION = re.compile(
     r"\b(?:commit|rollback|vacuum|backup|reconfigure)\b|\b(?:create|alter|drop)\s+(?:database|external|fulltext)\b",
@@ -30,18 +32,12 @@ _OUTSIDE_TRANSACTION = re.compile(
 )
 
 
-def _syntax() -> Any:
-    from headrace.stores.sql.syntax import BRACKETED, QUOTED, STRING, Syntax
-
-    return Syntax(STRING, QUOTED, BRACKETED)
-
-
 def _run(
     connection: SqlConnection, scripts: list[str], parameters: Mapping[str, Any], procedure: str | None = None
 ) -> SqlResult:
     """As one transaction that takes effect once, unless the script or a setting says otherwise."""
     connection.refuse_writes()
-    is_managed = any(_OUTSIDE_TRANSACTION.search(_syntax().code(script)) for script in scripts)
+    is_managed = any(_OUTSIDE_TRANSACTION.search(_SYNTAX.code(script)) for script in scripts)
     is_off = (connection.linked.override("transactions") or "").lower() in ("false", "off", "no", "0")
     transaction = not (is_managed or is_off)
     try:
@@ -93,7 +89,7 @@ class Lookup(Runner):
 
     @staticmethod
     def _is_one_query(text: str) -> bool:
-        return bool(_syntax().is_query(text)) and len(list(_syntax().split(text))) == 1
+        return _SYNTAX.is_query(text) and len(list(_SYNTAX.split(text))) == 1
 
     def _shaped(self, records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         if names := self.dataset.columns:
@@ -178,7 +174,7 @@ class Script(Runner):
 
 
 def _renamed(script: str, name: str, new_name: str) -> str:
-    code = _syntax().code(script)
+    code = _SYNTAX.code(script)
     return re.sub(
         rf":{re.escape(name)}\b",
         lambda found: f":{new_name}" if code[found.start()] == ":" else found[0],

@@ -1,0 +1,94 @@
+"""The table of ADF's connectors: a row for each type of linked service, with its types of dataset."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from headrace.adf.resolvers import FileServer, Postgres, Resolver, SqlServer, Storage
+
+type Kind = Literal["files", "sql", "table", "http"]
+
+
+@dataclass(frozen=True)
+class Connector:
+    service: str
+    """The type of linked service."""
+    kind: Kind
+    """Which of Headrace's datasets it becomes: `Files`, `Sql`, `Table` or `Http`."""
+    resolver: type[Resolver] | None = None
+    """Makes a connection from the linked service. Without one, a setting has to give the connection."""
+    dataset: str = ""
+    """The type of its own dataset. For files that is the legacy one, which also names a format."""
+    location: str = ""
+    """The type of `location` that a dataset of a file format gives for it."""
+    _: KW_ONLY
+    dialect: str | None = None
+    """sqlglot's name for its SQL, which is translated if a setting names a database of another kind."""
+    has_containers: bool = True
+    has_real_folders: bool = False
+    """Whether a folder outlives its last file."""
+    has_acls: bool = False
+
+
+CONNECTORS = (
+    Connector("AzureBlobStorage", "files", Storage, "AzureBlob", "AzureBlobStorageLocation"),
+    Connector("AzureStorage", "files", Storage),
+    Connector(
+        "AzureBlobFS",
+        "files",
+        Storage,
+        "AzureBlobFSFile",
+        "AzureBlobFSLocation",
+        has_real_folders=True,
+        has_acls=True,
+    ),
+    Connector(
+        "FileServer",
+        "files",
+        FileServer,
+        "FileShare",
+        "FileServerLocation",
+        has_containers=False,
+        has_real_folders=True,
+    ),
+    Connector("AzureDataLakeStore", "files", has_acls=True),
+    Connector("AzureFileStorage", "files", has_containers=False),
+    Connector("Sftp", "files", has_containers=False),
+    Connector("FtpServer", "files", has_containers=False),
+    Connector("AzureTableStorage", "table", Storage, "AzureTable"),
+    Connector("AzureSqlDatabase", "sql", SqlServer, "AzureSqlTable", dialect="tsql"),
+    Connector("SqlServer", "sql", SqlServer, "SqlServerTable", dialect="tsql"),
+    Connector("AzureSqlMI", "sql", SqlServer, "AzureSqlMITable", dialect="tsql"),
+    Connector("AmazonRdsForSqlServer", "sql", SqlServer, "AmazonRdsForSqlServerTable", dialect="tsql"),
+    Connector("AzureSqlDW", "sql", SqlServer, "AzureSqlDWTable", dialect="tsql"),
+    Connector("AzurePostgreSql", "sql", Postgres, "AzurePostgreSqlTable", dialect="postgres"),
+    Connector("PostgreSql", "sql", Postgres, "PostgreSqlTable", dialect="postgres"),
+    Connector("PostgreSqlV2", "sql", Postgres, "PostgreSqlV2Table", dialect="postgres"),
+    Connector("Oracle", "sql", dataset="OracleTable"),
+    Connector("MySql", "sql", dataset="MySqlTable"),
+    Connector("AzureMySql", "sql", dataset="AzureMySqlTable"),
+    Connector("MariaDB", "sql", dataset="MariaDBTable"),
+    Connector("Odbc", "sql", dataset="OdbcTable"),
+    Connector("Odbc", "sql", dataset="RelationalTable"),
+    # A request is made from the linked service by `adf/http.py`, so these need no resolver.
+    Connector("HttpServer", "http", dataset="HttpFile", location="HttpServerLocation"),
+    Connector("RestService", "http", dataset="RestResource"),
+    Connector("AzureFunction", "http"),
+)
+
+_BY_SERVICE = {row.service.lower(): row for row in CONNECTORS}
+_BY_DATASET = {row.dataset.lower(): row for row in CONNECTORS if row.dataset}
+_BY_LOCATION = {row.location.lower(): row for row in CONNECTORS if row.location}
+_UNKNOWN = Connector("", "files")
+
+
+def of_service(type_name: str) -> Connector:
+    """A type that has no row gets one with no resolver."""
+    return _BY_SERVICE.get(type_name.lower(), _UNKNOWN)
+
+
+def of_dataset(type_name: str) -> Connector | None:
+    return _BY_DATASET.get(type_name.lower())
+
+
+def of_location(type_name: str) -> Connector | None:
+    return _BY_LOCATION.get(type_name.lower())
