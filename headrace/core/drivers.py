@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 from headrace.core.errors import Fail
-from headrace.core.settings import on_azure
+from headrace.core.settings import on_azure, project_folder
 
 # The packages whose names differ from the modules that they provide.
 _PACKAGES = {"psycopg": "psycopg[binary]", "mssql_python": "mssql-python", "MySQLdb": "mysqlclient"}
@@ -27,10 +28,14 @@ def needing_driver(connection: str) -> Iterator[None]:
 
 
 def _advice(package: str) -> str:
-    to_deploy = f"{package} to the project's requirements.txt"
+    project = project_folder().resolve()
+    has_pyproject = (project / "pyproject.toml").is_file()
     if on_azure():
-        return f"Add {to_deploy}, then package and deploy the app again."
+        return f"Add {package} to the project's dependencies, then package and deploy the app again."
+    if has_pyproject and Path(sys.prefix).resolve().is_relative_to(project) and not find_spec("pip"):
+        return f'In {project}, run: uv add "{package}".'
     # A bare `pip` could belong to another environment, and those that uv makes have no pip at all.
     python = f'"{sys.executable}"'
     install = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
-    return f'Run: {install} "{package}". For Azure, also add {to_deploy}.'
+    listed_in = "pyproject.toml" if has_pyproject else "requirements.txt"
+    return f'Run: {install} "{package}". For Azure, also add it to the project\'s {listed_in}.'

@@ -3,8 +3,10 @@ import uuid
 
 import pytest
 
+from headrace.core import extensions
 from headrace.engine.functions.services import running_as
-from tests.data.places import Blobs, Disk
+from tests.data.places import Blobs, Crate, Disk
+from tests.data.project.pipelines import own_stores
 from tests.support.databases import new_step
 
 
@@ -25,6 +27,22 @@ def blobs(azurite):
     """A container of its own on Azurite, as the connection `blobs`."""
     os.environ["BLOBS"] = azurite.connection_string
     return Blobs(azurite.blobs().create_container(uuid.uuid4().hex))
+
+
+@pytest.fixture
+def own(project):
+    """The stores and the format that the test project defines are in use."""
+    before = extensions.active()
+    extensions.activate(extensions.Extensions(extensions.defined_in(own_stores)))
+    os.environ["DOCUMENTS"] = str(project / "documents.db")
+    yield
+    extensions.activate(before)
+
+
+@pytest.fixture
+def crate(own, project):
+    os.environ["CRATE"] = f"crate:{project / 'crate.db'}"
+    return Crate(project / "crate.db")
 
 
 @pytest.fixture(params=["disk", "blobs"])

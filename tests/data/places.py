@@ -1,6 +1,7 @@
 """Files for tests, put and read without the code under test, and the activities as plain calls."""
 
 import io
+import uuid
 
 import openpyxl
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import activities
 from headrace import Fail, Files
 from headrace.engine.functions.services import running_as
+from tests.data.project.pipelines.own_stores import transaction
 from tests.support.databases import new_step
 
 
@@ -66,6 +68,22 @@ class Blobs(Place):
 
     def names(self):
         return sorted(self.client.list_blob_names())
+
+
+class Crate(Place):
+    """The file store that the test project defines."""
+
+    connection = "crate"
+    container = "data"
+
+    def __init__(self, database):
+        self.database = database
+
+    def write(self, name, content):
+        with transaction(self.database) as database:
+            database.execute(
+                "replace into files values (?, ?, ?)", [f"data/{name}", uuid.uuid4().hex, content]
+            )
 
 
 def copy(source, sink, *, step=None, **options):

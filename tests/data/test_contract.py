@@ -1,4 +1,7 @@
-"""What every store promises, as a source of rows and as a sink for them."""
+"""What every store promises, as a source of rows and as a sink for them.
+
+The stores `crate` and `own` and the format `arrows` are a project's own, from project/pipelines.
+"""
 
 import json
 import os
@@ -8,6 +11,7 @@ import pytest
 
 from headrace import Csv, Http, Json, Parquet, Sql, Table
 from tests.data.places import copy, failure, get_metadata, lookup
+from tests.data.project.pipelines.own_stores import Arrow, Documents
 from tests.support.databases import new_step, use_database
 from tests.support.receiver import Reply
 
@@ -18,14 +22,16 @@ FORMATS = {
     "parquet": Parquet(),
     "csv.gz": Csv(),
     "json.zip": Json(),
+    "arrows": Arrow(),
+    "arrows.gz": Arrow(),
 }
 FILES = [
     f"{place}:{extension}"
-    for place in ("disk", "blobs")
+    for place in ("disk", "blobs", "crate")
     for extension in FORMATS
     if place == "disk" or "." not in extension
 ]
-TABLES = ["sql:sqlite", "sql:postgres", "sql:sqlserver", "table:local", "table:azurite"]
+TABLES = ["sql:sqlite", "sql:postgres", "sql:sqlserver", "own:documents", "table:local", "table:azurite"]
 TEXTS = [
     "007",
     "12345678901234567890123",
@@ -44,12 +50,14 @@ ROWS = [{"id": f"{number:02}", "value": text} for number, text in enumerate(TEXT
 
 
 @pytest.fixture
-def store(request):
+def store(request, own):
     """A dataset that does not exist yet."""
     kind, variety = request.param.split(":")
     if kind == "sql":
         for _ in use_database(variety, request):
             yield Sql(table="things")
+    elif kind == "own":
+        yield Documents("things")
     elif kind == "table":
         os.environ["TABLES"] = (
             request.getfixturevalue("azurite").connection_string if variety == "azurite" else "file:tables"
@@ -112,7 +120,7 @@ def test_a_missing_source_fails_by_name_and_metadata_says_so(store, given, disk)
     assert {"id", "value"} <= {column.name for column in described.structure}
 
 
-@every(FILES + TABLES[:3])
+@every(FILES + TABLES[:4])
 def test_a_copy_that_fails_late_leaves_what_was_there(store, given, disk, monkeypatch):
     monkeypatch.setattr("headrace.formats.csv.handler.PIECE_SIZE", 1000)
     monkeypatch.setattr("headrace.formats.csv.handler._HEAD_SIZE", 1000)
@@ -122,7 +130,7 @@ def test_a_copy_that_fails_late_leaves_what_was_there(store, given, disk, monkey
     assert held(store) == ROWS
 
 
-@every(FILES + TABLES[:3])
+@every(FILES + TABLES[:4])
 def test_replace_leaves_only_the_new_rows(store, given):
     copy(given(ROWS), store, create=True)
     copy(given(ROWS[:1]), store, mode="replace")
@@ -145,7 +153,7 @@ def test_a_header_alone_copies_no_rows(store, disk):
 
 
 @every(["disk:csv", "blobs:parquet", *TABLES])
-@pytest.mark.parametrize("extension", ["csv.gz", "json", "parquet"])
+@pytest.mark.parametrize("extension", ["csv.gz", "json", "parquet", "arrows"])
 def test_http_reaches_every_sink(store, extension, given, disk, receiver):
     copy(given(ROWS), disk.files(f"served.{extension}", FORMATS[extension]))
     receiver.answer = lambda _: Reply(200, disk.read(f"served.{extension}"))

@@ -75,6 +75,7 @@ def world(headrace, project, receiver):
         dict.fromkeys(("REPORT_URL", "SHOP_URL", "trainer_url"), receiver.url),
         REPORT_KEY="a-test-key",
         SHOP_TOKEN="a-test-token",
+        scratch="memory:",
         lake=headrace.storage.as_uri(),
         warehouse=f"sqlite:///{headrace.database}",
         IDENTITY_ENDPOINT=f"{receiver.url}/token",

@@ -61,7 +61,9 @@ def test_a_bad_connection_is_explained_without_its_secret(value, message):
         ("pymysql", "mysql+pymysql://localhost:9/absent", "pymysql"),
     ],
 )
-def test_a_missing_driver_is_named_with_a_command_for_this_environment(monkeypatch, module, value, package):
+def test_a_missing_driver_is_named_with_a_command_for_this_environment(
+    monkeypatch, project, module, value, package
+):
     def advice():
         with pytest.raises(Fail) as failure:
             run("select 1")
@@ -72,6 +74,9 @@ def test_a_missing_driver_is_named_with_a_command_for_this_environment(monkeypat
     os.environ["SQL"] = value
     monkeypatch.setattr("headrace.core.drivers.find_spec", lambda _: None)
     assert f'uv pip install --python "{sys.executable}" "{package}"' in advice()
+    (project / "pyproject.toml").touch()
+    monkeypatch.setattr(sys, "prefix", str(project / ".venv"))
+    assert f'uv add "{package}"' in advice()
     monkeypatch.setattr("headrace.core.drivers.find_spec", lambda _: True)
     assert f'"{sys.executable}" -m pip install "{package}"' in advice()
     os.environ["WEBSITE_SITE_NAME"] = "app"
