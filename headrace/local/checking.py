@@ -8,11 +8,12 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from headrace.core.settings import is_set
 from headrace.engine.authoring.pipeline import CodePipeline, Findings, Pipeline
 from headrace.engine.authoring.project import current_project
 from headrace.local.app import App
 from headrace.local.host_json import check_host_json, host_json_of
-from headrace.local.named_settings import is_set, missing_settings
+from headrace.local.named_settings import missing_settings
 from headrace.local.project import project_settings
 from headrace.triggers.overview import trigger_problems, trigger_warnings
 

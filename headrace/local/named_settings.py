@@ -2,24 +2,17 @@
 
 import ast
 import inspect
-import os
 import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from headrace.core.settings import is_set
 from headrace.engine.authoring.pipeline import CodePipeline
 from headrace.http.app_settings import Setting
 
 _HAS_LOCAL_DEFAULT = re.compile(r"storage|sql|(?i:notify(_.*)?)")
 _HEADRACE = ("headrace", "activities", "notifications")
-
-
-def is_set(name: str) -> bool:
-    """Whether there is a setting of that name, or with it as a prefix. A Key Vault reference is not read."""
-    spellings = (name, name.upper())
-    prefixes = tuple(f"{spelling}__" for spelling in spellings)
-    return any(value and (key in spellings or key.startswith(prefixes)) for key, value in os.environ.items())
 
 
 def missing_settings(pipeline: CodePipeline[..., Any]) -> list[str]:

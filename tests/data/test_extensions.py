@@ -71,6 +71,12 @@ def test_what_lacks_its_class_is_named(disk):
     assert "hunter22" not in unknown
 
 
+def test_offline_keeps_a_projects_own_store_to_this_machine(crate):
+    os.environ |= {"CRATE": "crate://me:hunter22@files.invalid/a", "HEADRACE_OFFLINE": "1"}
+    refusal = failure(lookup, crate.files("a.csv"))
+    assert (refusal.code, "files.invalid" in refusal.message) == ("Offline", True)
+
+
 def test_two_classes_cannot_share_a_scheme(crate):
     class Rival(own_stores.Crate):
         schemes = ("crate",)

@@ -7,13 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime
 from typing import IO, ClassVar, NamedTuple
+from urllib.parse import urlsplit
 
 from headrace.core import extensions
 from headrace.core.current_step import file_watchers, in_this_step
 from headrace.core.drivers import needing_driver
 from headrace.core.errors import Fail, Transient
+from headrace.core.settings import offline
 from headrace.datasets.connection import Connection, Resolved
 from headrace.formats.base import BUFFER_SIZE
+from headrace.http.request import refuse_if_offline
 from headrace.stores.connections import resolve
 
 BUILT_IN = {
@@ -135,8 +138,11 @@ def open_store(connection: Connection) -> FileStore:
         kind: type[FileStore] | None = extensions.implementation(
             FileStore, "schemes", [resolved.scheme], BUILT_IN
         )
-        if kind:
-            return kind(resolved)
+        store = kind(resolved) if kind else None
+    if store:
+        if offline() and resolved.scheme not in ("", "file") and (host := urlsplit(resolved.value).hostname):
+            refuse_if_offline(host, resolved.name)
+        return store
     raise Fail(
         f"No file store is known for the URL scheme of the connection '{resolved.name}'. Set it to a storage "
         "connection string, an https address with a SAS or a folder such as file:data, or define a FileStore "
