@@ -3,6 +3,7 @@
 A record says what the pipeline saw. What became of the work after that is added here, on reading.
 """
 
+import logging
 from functools import cached_property
 
 import msgspec
@@ -13,6 +14,8 @@ from headrace.state.records import UNFINISHED, RunRecord, StepRecord
 from headrace.state.wanted import Look, is_overdue
 
 _LATE = "late:"
+
+_log = logging.getLogger("headrace.run")
 
 
 class LateResult(Record):
@@ -39,6 +42,18 @@ def still_running(run_id: str) -> list[str]:
             if not unwanted.was_answered if unwanted else is_overdue(tried):
                 names.append(tried.name)
     return sorted(set(names))
+
+
+def is_holding_up(run_id: str, waiting: str) -> bool:
+    """Whether such a step of the run still executes. If so, the log says what is `waiting` for it."""
+    if names := still_running(run_id):
+        _log.warning(
+            "run=%s %s waits for '%s', which was given up and still executes. If it hangs, restart the host.",
+            run_id,
+            waiting,
+            "', '".join(names),
+        )
+    return bool(names)
 
 
 def late_entry(position: str, result: LateResult) -> Entry:

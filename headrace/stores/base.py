@@ -91,8 +91,8 @@ class Store[D: Source](ABC, Extension):
 
     # A move asks the rest when it finds files that an interrupted move was copying.
 
-    def is_emptied_by(self, load: Load) -> bool:
-        """Whether the load removes the rows that are there."""
+    def is_emptied_by(self, load: Load, *, in_part: bool) -> bool:
+        """Whether the load removes the rows that are there: all of them, or with `in_part` any."""
         return load.mode == "replace"
 
     def has_lost_its_rows(self) -> bool:

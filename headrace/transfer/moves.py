@@ -20,7 +20,8 @@ from headrace.datasets import Files, Sink
 from headrace.rows.source import Reader
 from headrace.stores.files.base import Changed, Entry, FileStore, each, open_store
 from headrace.stores.files.effects import note_files
-from headrace.stores.files.selection import below
+from headrace.stores.files.rows import is_named_file
+from headrace.stores.files.selection import below, plain_path
 from headrace.transfer import receipts, run
 from headrace.transfer.job import Copied, Job, Part, Task
 from headrace.transfer.receipts import Receipt, file_id
@@ -125,15 +126,38 @@ def _copy_the_rest(job: Job, source: Files, part: Part, listed: int) -> Moved:
 
 
 def _needed_again(job: Job, part: Part, found: list[Receipt], done: set[str]) -> set[str]:
-    """A run that was cut off has not yet used what it moved into a staging table. If those rows are gone,
-    or would go now, the files are all that is left of them."""
-    if not (done and part.is_merged):
-        return set()
+    """A run that was cut off has not yet used what it moved into a work area. If that copy is gone,
+    or would go now, the files are all that is left of it."""
+    needed: set[str] = set()
+    for receipt in found:
+        if files := done & _copied([receipt]):
+            is_replaced = part.is_merged and len(done) < len(part.tasks) and _would_replace(job, receipt)
+            needed |= files if is_replaced else _lost(receipt, files)
+    return needed
+
+
+def _would_replace(job: Job, receipt: Receipt) -> bool:
+    """A `before` that deletes some rows is taken to mean those that it made room for the last time."""
     sink = stores.sink_store(job.sink)
-    address = sink.address()
-    here = done & _copied(each for each in found if each.place == address)
-    would_go = here and len(done) < len(part.tasks) and sink.is_emptied_by(job.load)
-    return here if would_go or (here and sink.has_lost_its_rows()) else set()
+    is_same_load = receipt.before == digest(job.load.before or "")
+    return receipt.place == digest(sink.address()) and sink.is_emptied_by(job.load, in_part=is_same_load)
+
+
+def _lost(receipt: Receipt, files: set[str]) -> set[str]:
+    try:
+        sink: Sink = services().values(receipt.group).unpack(receipt.sink)
+        if isinstance(sink, Files):
+            store, path, ids = open_store(sink.connection), plain_path(sink, "A sink"), list(files)
+            if files <= receipt.copies.keys():
+                copies = each(lambda id: store.file(path + receipt.copies[id]), ids, store.threads)
+                return {id for id, copy in zip(ids, copies, strict=True) if copy is None}
+            if all(map(receipt.files.get, ids)) and not is_named_file(sink, store):
+                return files - (stores.sink_store(sink).arrived(receipt.files) or {}).keys()
+        return files if stores.sink_store(sink).has_lost_its_rows() else set()
+    except Transient:
+        raise
+    except Fail:  # The connection may be allowed to write but not to read.
+        return set()
 
 
 def _copy(job: Job, source: Files, part: Part, tasks: dict[str, Task], earlier: list[Receipt]) -> Copied:
@@ -146,9 +170,11 @@ def _copy(job: Job, source: Files, part: Part, tasks: dict[str, Task], earlier: 
             group=step.group,
             key=key,
             sink=services().values(step.group).pack(job.sink),
-            place=stores.sink_store(job.sink).address(),
+            place=digest(stores.sink_store(job.sink).address()),
             status="copying",
             files={id: _proof(job, task, key) for id, task in tasks.items()},
+            copies=_copies(job, tasks),
+            before=digest(job.load.before or ""),
         )
     )
     # Table Storage has no transaction, so a file's rows keep the keys that its first try gave them.
@@ -187,6 +213,13 @@ def _proof(job: Job, task: Task, key: str) -> str:
         return f"{Reader.stem}_{key}"
     is_generated = job.layout == "generate" and _END_OF_GENERATED_NAME.search(task.targets[-1])
     return task.targets[-1].rpartition("/")[2] if is_generated else ""
+
+
+def _copies(job: Job, tasks: dict[str, Task]) -> dict[str, str]:
+    if not isinstance(job.sink, Files) or job.max_rows_per_file:
+        return {}
+    path = plain_path(job.sink, "A sink")
+    return {id: task.targets[-1].removeprefix(path) for id, task in tasks.items() if task.targets}
 
 
 def _copied(found: Iterable[Receipt]) -> set[str]:

@@ -39,11 +39,15 @@ class Receipt(Record):
     sink: str
     """As `Values` packs it."""
     place: str
-    """The sink, in one spelling."""
+    """A hash of the sink's address."""
     status: Literal["copying", "copied", "unfinished"]
     """With no step at work on its files, `copying` means that the outcome has yet to be found out."""
     files: dict[str, str]
     """By `file_id`, each with the name of any file that shows in the sink only once it is copied."""
+    copies: dict[str, str] = {}  # noqa: RUF012 - msgspec gives each record its own.
+    """By `file_id`, what follows the sink's path in that of each file's own copy, if it has one."""
+    before: str = ""
+    """A hash of the load's `before`."""
 
     def __post_init__(self) -> None:
         refuse_newer("A move's receipt", self.format, FORMAT)
@@ -82,7 +86,13 @@ def in_rows(receipt: Receipt) -> dict[str, Receipt]:
     """A new receipt, cut into pieces that fit in the store, by their keys."""
     name = f"{time_ns():020}-{uuid4().hex[:8]}"
     shares = batched(receipt.files.items(), _FILES_IN_A_ROW, strict=False)
-    return {f"{name}:{number}": replace(receipt, files=dict(share)) for number, share in enumerate(shares)}
+    return {f"{name}:{number}": _for_files(receipt, dict(share)) for number, share in enumerate(shares)}
+
+
+def _for_files(receipt: Receipt, files: dict[str, str]) -> Receipt:
+    return replace(
+        receipt, files=files, copies={id: receipt.copies[id] for id in files.keys() & receipt.copies}
+    )
 
 
 @shielded
@@ -104,7 +114,7 @@ def forget(keys: Iterable[str], files: set[str]) -> None:
     """Take the files out of those receipts, so that one that arrives again just as it was is a new one."""
 
     def without(receipt: Receipt) -> Receipt:
-        return replace(receipt, files={id: proof for id, proof in receipt.files.items() if id not in files})
+        return _for_files(receipt, {id: proof for id, proof in receipt.files.items() if id not in files})
 
     for key in keys:
         change(key, without)

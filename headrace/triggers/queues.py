@@ -19,7 +19,7 @@ from headrace.core import clock
 from headrace.core.stored import encode
 from headrace.engine.runtime.client import Client
 from headrace.state import LAST, Entry, state
-from headrace.state.stopping import still_running
+from headrace.state.stopping import is_holding_up, still_running
 from headrace.triggers.attached import is_going
 from headrace.triggers.events import wake
 from headrace.triggers.stored import FORMAT, Stored, Versioned
@@ -163,7 +163,7 @@ class Gate:
 
     def _release(self, run_ids: Collection[str]) -> None:
         """Free the places of runs that have ended, or keep them for the steps that are still stopping."""
-        gone = {run_id for run_id in run_ids if not still_running(run_id)}
+        gone = {run_id for run_id in run_ids if not is_holding_up(run_id, "The next run in its queue")}
 
         def release(places: _Places) -> None:
             places.holders = [run_id for run_id in places.holders if run_id not in gone]

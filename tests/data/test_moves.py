@@ -183,7 +183,9 @@ def test_rows_that_table_storage_took_before_a_fault_are_not_doubled(disk, name,
     assert arrived("table") == ["a", *values]
 
 
-@pytest.mark.parametrize("load", [{"mode": "replace"}, {"before": "delete from T"}])
+@pytest.mark.parametrize(
+    "load", [{"mode": "replace"}, {"before": "delete from T"}, {"before": "delete from t where n <> 'z'"}]
+)
 def test_a_move_that_empties_its_table_keeps_the_rows_of_files_that_are_still_there(disk, load, arrived):
     run("create table t (n text)")
     drop(disk, "a")
@@ -202,6 +204,41 @@ def test_a_staging_table_that_was_emptied_gets_the_files_again(disk, arrived):
     run("delete from t")
     Move(disk, "sql").finish()
     assert (arrived("sql"), disk.names()) == (["a"], [])
+
+
+def test_a_before_that_deletes_other_rows_brings_no_file_back(disk, arrived):
+    run("create table t (n text)")
+    drop(disk, "a")
+    Move(disk, "sql", before="delete from t where n = 'a'").copy()
+    drop(disk, "b")
+    Move(disk, "sql", before="delete from t where n = 'b'").finish()
+    assert arrived("sql") == ["a", "b"]
+
+
+@pytest.mark.parametrize("kind", ["keep", "generate", "merge"])
+def test_a_work_folder_that_was_cleared_gets_the_files_again(project, disk, kind, arrived):
+    drop(disk, "a", "b")
+    Move(disk, kind).copy()
+    folder = project / ".headrace/storage/sink/out"
+    for file in folder.iterdir():
+        file.unlink()
+    (folder / "other.csv").write_text("n\nother\n")
+    drop(disk, "c")
+    Move(disk, kind).finish()
+    assert (arrived(kind), disk.names()) == (["a", "b", "c", "other"], [])
+
+
+def test_a_merged_file_is_not_written_again_from_the_sources_that_are_left(project, disk):
+    def move():
+        made = Move(disk, "merge")
+        made.job = Job(made.source, Files("sink/all.csv"), layout="merge", move=True)
+        return made
+
+    drop(disk, "a", "b")
+    move().copy()
+    (disk.folder / "in/a.csv").unlink()
+    move().finish()
+    assert (project / ".headrace/storage/sink/all.csv").read_text().split() == ["n", "a", "b"]
 
 
 def test_a_receipt_of_several_rows_counts_whole(disk, arrived, monkeypatch):

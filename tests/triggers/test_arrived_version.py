@@ -108,3 +108,10 @@ def test_a_trigger_made_by_hand_has_no_version_to_keep_to(inbox, place):
         trigger = Trigger("BlobEventsTrigger", "job-files", file=file)
         run_id, _ = control.start_run(host.client, pipeline_named("job"), {}, trigger=trigger)
         assert host.wait(run_id, 30)["output"] == 1
+
+
+def test_a_list_of_files_is_kept_to_its_version_too(inbox, place):
+    with inbox(f"await copy(Files({FILE}.folder, listed_in={FILE}.path), Files('out/'))") as host:
+        old, new = arrive(host, place, "monday\n"), arrive(host, place, "go\n")
+        place.put({"go": "x"})
+        assert (outcome(host, old), outcome(host, new)) == ("SourceReplaced", "Succeeded")

@@ -14,7 +14,7 @@ from headrace.state.records import RunSpec
 @internal_activity
 def plan_try(run_id: str, of: str, spec: dict[str, object]) -> tuple[str | None, str | None]:
     """The plan's id, or else what has to be chosen first. Neither while a given-up step still executes."""
-    if stopping.still_running(of):
+    if stopping.is_holding_up(of, "Its next try"):
         return None, None
     if (earlier := records.load_run(of)) is None:
         raise Fail(f"The run {of} has been purged. Start a new run.", "RunNotFound")

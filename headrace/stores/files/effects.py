@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
+from headrace.core.current_step import file_watchers
 from headrace.core.effects import FILES, Effect, Kind, note_effect
 from headrace.core.errors import Fail
 from headrace.datasets import Files
-from headrace.stores.files.base import FileStore, open_store
+from headrace.stores.files.base import FileStore, clean_path, open_store
 from headrace.stores.files.selection import (
     Pattern,
     Selection,
@@ -28,6 +29,9 @@ def note_path_read(store: FileStore, path: str, *, is_file: bool) -> None:
 def select_to_read(files: Files) -> Selection:
     """`select` for a step that reads. It notes a file named like a folder, or a folder named like a file."""
     pattern = Pattern(files.path)
+    if files.listed_in and file_watchers():
+        store, path = open_store(files.connection), clean_path(files.listed_in)
+        require_not_gone(Files(files.listed_in), store, path, store.file(path))
     try:
         selection = select(files)
     except Fail as failure:

@@ -43,11 +43,12 @@ class FilesStore(Store[Files]):
     def note_load(self, load: Load) -> None:
         """Nothing yet: each file is recorded once its name is known."""
 
-    def is_emptied_by(self, load: Load) -> bool:
+    def is_emptied_by(self, load: Load, *, in_part: bool) -> bool:
         return is_named_file(self.dataset, open_store(self.dataset.connection))
 
     def has_lost_its_rows(self) -> bool:
-        return False
+        store, path = open_store(self.dataset.connection), plain_path(self.dataset, "A sink")
+        return store.file(path) is None and not any(store.walk(path))
 
     def arrived(self, files: Mapping[str, str]) -> dict[str, str]:
         store, folder = open_store(self.dataset.connection), plain_path(self.dataset, "A sink")

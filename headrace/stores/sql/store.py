@@ -43,9 +43,10 @@ class SqlStore(Store[Sql]):
         if self.dataset.table:
             super().note_load(load)
 
-    def is_emptied_by(self, load: Load) -> bool:
-        if load.before and not _SOME_ROWS.search(load.before):
+    def is_emptied_by(self, load: Load, *, in_part: bool) -> bool:
+        if load.before and (in_part or not _SOME_ROWS.search(load.before)):
             effects = SqlEffects(self.dataset.connection).of_script(load.before)
-            if self._effect("remove") in effects:
+            table = self._effect("remove")
+            if any(each.kind == "remove" and not each.is_prefix and each.overlaps(table) for each in effects):
                 return True
-        return super().is_emptied_by(load)
+        return super().is_emptied_by(load, in_part=in_part)
