@@ -3,7 +3,7 @@
 from headrace.core.current_step import Step, current_step
 from headrace.core.effects import Effect, note_effect
 from headrace.core.ids import digest
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from headrace.engine.authoring.hooks import RunHook
 from headrace.engine.authoring.run import Run
 from headrace.engine.functions.services import running_as
@@ -14,7 +14,7 @@ from notifications.message import Message, Sent
 CONNECTION = "notify_alert"
 
 
-@activity
+@built_in_activity()
 def alert(run_id: str, code: str, message: str, step: str | None) -> Sent | None:
     """None means that the receivers hear of it from another run."""
     from notifications.alerts import describe, receivers_to_tell

@@ -9,10 +9,10 @@ from functools import partial
 from headrace.core.errors import Fail, StepFailed
 from headrace.core.options import Retry
 from headrace.datasets import Files, Sink, Source
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from headrace.engine.loops import for_each
+from headrace.engine.runtime import running
 from headrace.engine.runtime.continuations import continue_with
-from headrace.engine.runtime.instance import current_instance
 from headrace.stores.base import Load, Mode
 from headrace.stores.files.base import Changed, Entry
 from headrace.stores.files.effects import select_to_read
@@ -21,7 +21,7 @@ from headrace.transfer.job import BadRowPolicy, Columns, Copied, Job, Layout, Pa
 _PARTS_AT_ONCE = 8
 
 
-@activity
+@built_in_activity()
 def copy(
     source: Source,
     sink: Sink,
@@ -96,15 +96,18 @@ def copy(
 
 async def _move(job: Job, source: Files) -> Copied:
     # Starting over after some files were deleted would load the rows of the others again.
-    current_instance().scope.starts_over = isinstance(job.sink, Files)
+    if not isinstance(job.sink, Files):
+        running.forbid_starting_over()
     # The list is a step of its own, so that a repeat or a rerun deletes just the files that were
     # copied, and does not copy again those that are left.
-    return await _copy_in_parts(job, source, *await list_files.options(retries=_retries())(job, source))
+    return await _copy_in_parts(
+        job, source, *await list_files.options(retries=running.inner_retries())(job, source)
+    )
 
 
 async def _copy_in_parts(job: Job, source: Files, parts: list[Part], skipped: int) -> Copied:
-    started = current_instance().seconds
-    copy_one = partial(_copy_and_delete, job, source, _retries())
+    started = running.now().timestamp()
+    copy_one = partial(_copy_and_delete, job, source, running.inner_retries())
     if len(parts) == 1:
         results = [await copy_one(parts[0])]
     else:
@@ -112,13 +115,7 @@ async def _copy_in_parts(job: Job, source: Files, parts: list[Part], skipped: in
             results = await for_each(parts, copy_one, _PARTS_AT_ONCE, name="parts")
         except StepFailed as failed:
             raise (failed.failures[0] if failed.failures else failed) from None
-    return total([*results, Copied(files_skipped=skipped)]).taking(current_instance().seconds - started)
-
-
-def _retries() -> Retry:
-    """The copy's own. Those after any error stay with a copy that can start over, or they would multiply."""
-    scope = current_instance().scope
-    return replace(scope.retry, any_error=False) if scope.starts_over else scope.retry
+    return total([*results, Copied(files_skipped=skipped)]).taking(running.now().timestamp() - started)
 
 
 async def _copy_and_delete(job: Job, source: Files, retries: Retry, part: Part) -> Copied:
@@ -129,7 +126,7 @@ async def _copy_and_delete(job: Job, source: Files, retries: Retry, part: Part) 
     return copied
 
 
-@activity
+@built_in_activity()
 def list_files(job: Job, source: Files) -> tuple[list[Part], int]:
     """The first step of a move."""
     from headrace.transfer import run
@@ -139,7 +136,7 @@ def list_files(job: Job, source: Files) -> tuple[list[Part], int]:
         return plan(job, source)
 
 
-@activity
+@built_in_activity()
 def copy_part(job: Job, source: Files, part: Part) -> tuple[Copied, list[Entry], bool]:
     """One share of a large copy or of a move. Also gives the arguments for `delete_copied`."""
     from headrace.transfer import moves, run
@@ -155,7 +152,7 @@ def copy_part(job: Job, source: Files, part: Part) -> tuple[Copied, list[Entry],
     return replace(copied, files_skipped=listed - len(part.tasks)), [], False
 
 
-@activity
+@built_in_activity()
 def delete_copied(source: Files, files: list[Entry], has_receipts: bool = False) -> None:
     """The last step of a move."""
     from headrace.transfer import moves

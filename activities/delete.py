@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from headrace.core.errors import Fail
 from headrace.datasets import Files
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from headrace.stores.files.base import clean_path, each
 from headrace.stores.files.effects import note_files
 from headrace.stores.files.selection import Pattern, select
@@ -17,7 +17,7 @@ class Deleted:
     paths: list[str] = field(default_factory=list)
 
 
-@activity
+@built_in_activity()
 def delete(files: Files, *, whole_container: bool = False) -> Deleted:
     """Delete a file, a folder's files, or those that match a pattern. Finding none is not an error.
 

@@ -7,7 +7,7 @@ from typing import Literal
 from headrace import stores
 from headrace.core.errors import Fail
 from headrace.datasets import Excel, Files, Source
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from headrace.rows.source import Reader
 from headrace.stores.files.base import Entry, FileStore, open_store
 from headrace.stores.files.effects import note_path_read, select_to_read
@@ -53,7 +53,7 @@ class Metadata:
     sheet_names: list[str] = field(default_factory=list)
 
 
-@activity
+@built_in_activity()
 def get_metadata(
     dataset: Source,
     *,

@@ -6,11 +6,11 @@ from itertools import islice
 from headrace import stores
 from headrace.core.errors import Fail
 from headrace.datasets import Source
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from headrace.engine.values.rows import Rows
 
 
-@activity
+@built_in_activity()
 def lookup(dataset: Source, *, limit: int | None = None) -> Rows:
     """Read a dataset's rows into the pipeline: all of them, however many, or the first `limit`."""
     if limit is not None and (type(limit) is not int or limit < 0):

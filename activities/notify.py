@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from headrace.core.current_step import current_step
 from headrace.core.effects import Effect, note_effect
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from notifications.message import Message, Sent
 
 
-@activity
+@built_in_activity()
 def notify(
     receiver: str,
     subject: str,

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.core.errors import Fail
 from headrace.datasets.connection import Connection
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from headrace.engine.values.rows import Row, Rows
 
 
@@ -29,7 +29,7 @@ class SqlResult:
         return next(iter(self.rows[0].values())) if self.rows else None
 
 
-@activity
+@built_in_activity()
 def sql(
     statement: str | Sequence[str] | None = None,
     parameters: Mapping[str, Any] | None = None,

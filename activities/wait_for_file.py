@@ -9,11 +9,11 @@ from headrace.core import clock
 from headrace.core.errors import Fail
 from headrace.core.options import Duration, in_seconds
 from headrace.datasets import Files
-from headrace.engine.authoring.activity import activity, internal_activity
+from headrace.engine.authoring.activity import built_in_activity, internal_activity
 from headrace.engine.loops import until
+from headrace.engine.runtime import running
 from headrace.engine.runtime.continuations import continue_with
-from headrace.engine.runtime.instance import current_instance
-from headrace.engine.runtime.steps import TIMED_OUT, timer
+from headrace.engine.runtime.steps import TIMED_OUT
 from headrace.stores.connections import local_folder, resolve
 from headrace.stores.files.selection import Pattern
 from headrace.triggers.unfinished import is_being_written
@@ -29,7 +29,7 @@ class Wanted:
     empty: bool | None
 
 
-@activity
+@built_in_activity()
 def wait_for_file(
     files: Files,
     deadline: datetime | Duration = timedelta(days=7),
@@ -60,7 +60,7 @@ def wait_for_file(
 
 
 async def keep_looking(wanted: Wanted, deadline: datetime, pause: float | None) -> Metadata:
-    look = partial(_look_again, wanted, current_instance().seconds, deadline, pause)
+    look = partial(_look_again, wanted, running.now().timestamp(), deadline, pause)
     found = await until(look, every=0, timeout=None, name="looks")
     if isinstance(found, str):
         raise Fail(f"At {deadline:%Y-%m-%d %H:%M:%S %Z}, {wanted.files.path} {found}.", TIMED_OUT)
@@ -71,10 +71,10 @@ async def _look_again(
     wanted: Wanted, began: float, deadline: datetime, pause: float | None
 ) -> Metadata | str | None:
     """It leaves no steps in the record, where a week of looks would bury the others."""
-    instance = current_instance()
-    pause = pause or min(max((instance.seconds - began) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-    left = deadline.timestamp() - instance.seconds
-    await timer(instance, max(0, min(pause, left)), instance.scope.place)
+    now = running.now().timestamp()
+    pause = pause or min(max((now - began) / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+    left = deadline.timestamp() - now
+    await running.pause(max(0, min(pause, left)))
     found = await look_for_file(wanted)
     return found if isinstance(found, Metadata) or left <= pause else None
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from headrace.core.effects import Effect, note_effect
 from headrace.core.errors import Fail
 from headrace.core.redaction import keep_secret
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from headrace.engine.authoring.flow import sleep
 from headrace.engine.runtime.continuations import continue_with
 from headrace.engine.values.rows import Row
@@ -34,7 +34,7 @@ class Accepted:
     pause: float
 
 
-@activity
+@built_in_activity()
 def web(
     url: str | Setting,
     *,
@@ -89,7 +89,7 @@ async def wait_until_done(request: Request, work: Accepted) -> WebResponse:
 
 
 # Hours of work should not be given up for a minute in which its status cannot be read.
-@activity(retries=8)
+@built_in_activity(retries=8)
 def check_status(request: Request, work: Accepted) -> Accepted | WebResponse:
     from headrace.http.client import send
 

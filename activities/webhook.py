@@ -7,7 +7,7 @@ from headrace.core.current_step import current_step
 from headrace.core.effects import Effect, note_effect
 from headrace.core.errors import Fail
 from headrace.core.options import Duration, in_seconds
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
 from headrace.engine.authoring.project import current_project
 from headrace.engine.runtime.continuations import continue_with
 from headrace.engine.values.rows import Row
@@ -17,7 +17,7 @@ from headrace.http.request import Fields, Request
 from headrace.triggers.callbacks import Callback, open_callback, wait_for_answer
 
 
-@activity
+@built_in_activity()
 def webhook(
     url: str | Setting,
     body: Mapping[str, object] | None = None,

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from headrace.adf.expressions.values import find, is_object
+from headrace.core.codec import DOCUMENT
 
 
 class Kind(StrEnum):
@@ -21,7 +22,7 @@ class Kind(StrEnum):
 class Document:
     kind: Kind
     name: str
-    properties: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    properties: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=DOCUMENT)
     file: str = ""
     """Relative to the project, with forward slashes."""
     home: str = ""

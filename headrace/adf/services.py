@@ -10,6 +10,7 @@ from headrace.adf.expressions import Scope, constant, resolve
 from headrace.adf.expressions.values import to_text
 from headrace.adf.options import Options, Secure, Unsupported
 from headrace.core import settings
+from headrace.core.codec import DOCUMENT
 from headrace.core.errors import Fail
 from headrace.core.redaction import keep_secret
 from headrace.http import app_settings, identity
@@ -47,8 +48,8 @@ class LinkedService:
     name: str
     type: str
     """Empty when the project has no definition for it."""
-    properties: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    parameters: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    properties: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=DOCUMENT)
+    parameters: Mapping[str, Any] = field(default_factory=dict, repr=False, metadata=DOCUMENT)
 
     @property
     def options(self) -> Options:

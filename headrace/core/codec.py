@@ -105,6 +105,18 @@ def hidden_fields(kind: Any) -> dict[str, Any]:
     return {name: None if value is dataclasses.MISSING else value for name, value in defaults.items()}
 
 
+DOCUMENT = {"headrace": "document"}
+"""The metadata of a hidden field that holds a whole document. It is sealed, but its texts are not masked,
+since most are names of tables and the like. Its class names the secrets in it by itself."""
+
+
+def secret_fields(kind: Any) -> dict[str, Any]:
+    """The hidden fields whose texts are masked wherever they turn up."""
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    documents = {field.name for field in fields if field.metadata == DOCUMENT}
+    return {name: default for name, default in hidden_fields(kind).items() if name not in documents}
+
+
 def _default_of(field: dataclasses.Field[Any]) -> Any:
     return field.default_factory() if callable(field.default_factory) else field.default
 

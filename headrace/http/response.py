@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from headrace.core.codec import DOCUMENT
+
 
 @dataclass(frozen=True)
 class WebResponse:
@@ -19,4 +21,4 @@ class WebResponse:
 class SecretResponse(WebResponse):
     """An answer that is a token or a Key Vault secret, whose body the run's record does not show."""
 
-    body: Any = field(repr=False)
+    body: Any = field(repr=False, metadata=DOCUMENT)

@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace.core import codec
 from headrace.core.errors import Fail
+from headrace.engine.authoring.pipeline import Definition
 from headrace.engine.values.packing import LARGEST, Values
 from headrace.runs.volumes import READ_FROM_LARGE_OUTPUTS, volume_of
 from headrace.state import LAST, records
@@ -73,9 +74,10 @@ def run_view(run: RunRecord, *, with_steps: bool = True) -> View:
 
 def graph_view(run: RunRecord) -> View:
     """The activities of a JSON pipeline and their dependencies, as they were when the run started."""
-    if run.spec.definition is None:
+    stored = run.spec.definition
+    definition: Definition | None = Values(run.spec.group).unpack(stored) if stored else None
+    if definition is None or (graph := definition.graph()) is None:
         raise Fail(f"'{run.spec.pipeline}' is written in Python, so it has no graph.", "GraphNotFound")
-    graph: View = Values(run.spec.group).unpack(run.spec.definition).graph()
     return graph
 
 

@@ -13,8 +13,8 @@ from headrace.core.errors import Fail
 from headrace.core.ids import digest
 from headrace.core.redaction import keep_secret
 from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.runtime import running
 from headrace.engine.runtime.client import Client
-from headrace.engine.runtime.instance import current_instance
 from headrace.engine.runtime.steps import TIMED_OUT
 from headrace.engine.values.packing import Values
 from headrace.engine.values.sealing import seal, unseal
@@ -113,14 +113,13 @@ def answer_callback(client: Client, callback: Callback, body: Any) -> None:
 
 async def wait_for_answer(callback: Callback, seconds: float) -> Any:
     """In pipeline code: the answer's body. Fails as TimedOut if none comes in time."""
-    instance = current_instance()
-    left = await _listen_for_callback(callback, instance.context.instance_id)
+    left = await _listen_for_callback(callback, running.orchestration_id())
     if left > 0:
         await wait_for_event(callback.key, left)
     answer = await _close_callback(callback)
     if answer is None:
         raise Fail(f"Nothing called the callBackUri within {seconds:g} s.", TIMED_OUT)
-    return instance.values.unpack(answer)
+    return running.values().unpack(answer)
 
 
 @internal_activity

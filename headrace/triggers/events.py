@@ -3,9 +3,9 @@
 import grpc
 
 from headrace.core.errors import Fail
+from headrace.engine.runtime import running
 from headrace.engine.runtime.client import Client
-from headrace.engine.runtime.instance import current_instance
-from headrace.engine.runtime.steps import TIMED_OUT, within
+from headrace.engine.runtime.steps import TIMED_OUT
 
 _LOOK = "look"
 _NOBODY_THERE = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION)
@@ -30,14 +30,8 @@ async def wait_for_event(event: str, seconds: float) -> bool:
 
     An event that only asks for a look ends the wait as the time would.
     """
-    instance = current_instance()
-
-    async def arrival() -> bool:
-        data = await instance.scheduler.wait_or_cancel(instance.context.wait_for_external_event(event))
-        return bool(data != _LOOK)
-
     try:
-        return await within(instance, seconds, arrival(), event)
+        return bool(await running.next_event(event, seconds) != _LOOK)
     except Fail as error:
         if error.code != TIMED_OUT:
             raise

@@ -11,7 +11,7 @@ from headrace.adf.graph import Activity, Block
 from headrace.adf.options import InvalidDefinition, Options
 from headrace.core.errors import Fail, did_you_mean
 from headrace.engine.authoring.flow import sleep
-from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime import running
 from headrace.engine.runtime.steps import OpenStep, named_step
 from orchestrators.adf.flow import inner_failure, run_block
 from orchestrators.adf.frame import RETURN_VALUE, Frame, Variable
@@ -63,12 +63,12 @@ def _record(activity: Activity, variable: Variable, value: object) -> dict[str, 
     # Its input and its output are one value, so hiding only one would hide nothing.
     secret = policy.flag("secureInput") or policy.flag("secureOutput")
     if secret:
-        current_instance().values.keep_secret(value)
+        running.values().keep_secret(value)
     output = {"name": variable.name, "value": value}
     with named_step(
         activity.name, activity.type, {"variableName": variable.name, "value": value}, secret=secret
     ) as step:
-        step.record.output = current_instance().values.pack(output, hide=secret)
+        step.record.output = running.values().pack(output, hide=secret)
     return output
 
 

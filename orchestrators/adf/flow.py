@@ -7,7 +7,7 @@ from typing import Any
 from headrace.adf.graph import Activity, Block
 from headrace.core.errors import Fail, StepFailed
 from headrace.engine.authoring.flow import gather
-from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime import running
 from headrace.engine.runtime.scheduler import Trail
 from headrace.engine.runtime.steps import TIMED_OUT, named_step
 from orchestrators.adf.activity_types import control_for
@@ -26,8 +26,7 @@ async def run_block(frame: Frame, block: Block) -> Outcome | None:
     earlier: dict[Activity, StepFailed] = {}
     """A failure before an activity that it would have run either way."""
     waiting = Counter(child for activity in block for child in activity.children)
-    scheduler = current_instance().scheduler
-    outer = scheduler.current.handling, scheduler.current.after_failure
+    outer = running.branch().handling, running.branch().after_failure
 
     def note_failures(activity: Activity) -> None:
         for parent, statuses in activity.parents:
@@ -41,7 +40,7 @@ async def run_block(frame: Frame, block: Block) -> Outcome | None:
                 earlier.setdefault(activity, failure)
 
     async def run_from(ready: list[Activity]) -> None:
-        branch = scheduler.current
+        branch = running.branch()
         while len(ready) == 1:
             activity = ready.pop()
             allowed = all(_status(parent, ended[parent]) in statuses for parent, statuses in activity.parents)
@@ -60,7 +59,7 @@ async def run_block(frame: Frame, block: Block) -> Outcome | None:
             await gather(*(run_from([activity]) for activity in ready))
 
     await run_from([activity for activity in block if not activity.parents])
-    scheduler.current.follow([trails[activity] for activity in block if not activity.children])
+    running.branch().follow([trails[activity] for activity in block if not activity.children])
     deciding = _deciding_failures(block, ended)
     if not deciding:
         return None

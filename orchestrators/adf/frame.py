@@ -15,7 +15,7 @@ from headrace.adf.graph import CONTAINERS, Activity
 from headrace.adf.references import Reads, includes
 from headrace.core.errors import StepFailed
 from headrace.engine.authoring.run import Run
-from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime import running
 from headrace.engine.values.packing import Values
 
 RETURN_VALUE = "@return"
@@ -144,7 +144,7 @@ class Frame:
         }
         if self.items:
             readers["item"] = constant(self.items[0])
-        return Scope(readers, lambda: self.run.now, self.run.new_id, current_instance().values.secrets)
+        return Scope(readers, lambda: self.run.now, self.run.new_id, running.values().secrets)
 
     @cached_property
     def _pipeline(self) -> dict[str, Any]:
@@ -179,4 +179,4 @@ class Frame:
 def follow_secret(value: object) -> None:
     """Mask the text for the rest of the run, even if it is shorter than the engine follows by itself."""
     if isinstance(value, str) and len(value) >= _SHORTEST_FOLLOWED:
-        current_instance().values.secrets.add(value)
+        running.values().secrets.add(value)

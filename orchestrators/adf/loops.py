@@ -13,7 +13,7 @@ from headrace.adf.options import Options
 from headrace.adf.references import Reads, includes, reads_of
 from headrace.core.errors import StepFailed
 from headrace.engine.loops import SelfContained, for_each, until
-from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime import running
 from orchestrators.adf.controls import condition_of, items_of, variable_key
 from orchestrators.adf.flow import inner_failure, inner_message, run_block
 from orchestrators.adf.frame import Frame, Given, Outcome, Variable
@@ -172,7 +172,7 @@ class _EachItem(_Body):
         if failed is None:
             return appended or None
         if appended:
-            self.of_failed[current_instance().scope.item or 0] = appended
+            self.of_failed[running.item_index() or 0] = appended
         raise failed.failure(failed.message)
 
     def for_shard(self) -> "_EachItem":

@@ -13,13 +13,14 @@ from headrace.adf.expressions.values import to_text
 from headrace.adf.graph import Activity
 from headrace.adf.json_values import as_json
 from headrace.adf.options import Options
+from headrace.core.codec import DOCUMENT
 from headrace.core.errors import Fail
 from headrace.engine.authoring import children
 from headrace.engine.authoring.parameters import Parameter, check_arguments
 from headrace.engine.authoring.pipeline import Findings, Pipeline
 from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import Run
-from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime import running
 from orchestrators.adf.flow import run_block
 from orchestrators.adf.frame import RETURN_VALUE, Frame, Given, Pinned, Variable, follow_secret
 from orchestrators.adf.report import code_pipeline, findings_of, global_settings, own_findings
@@ -100,11 +101,10 @@ class Root:
     """The definitions that a run starts with. They are sealed, since secrets may be written in them."""
 
     name: str
-    text: str = field(repr=False)
+    text: str = field(repr=False, metadata=DOCUMENT)
 
     async def run(self, run: Run, arguments: dict[str, Any]) -> Any:
-        spec = current_instance().spec
-        return await Child(Pinned(spec.group, spec.definition or "", self.name)).run(run, arguments)
+        return await Child(Pinned(run.group_id, running.stored_definition(), self.name)).run(run, arguments)
 
     def graph(self) -> dict[str, Any]:
         return _graph(read_bundle(self.text).plans[self.name])

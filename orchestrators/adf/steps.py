@@ -1,21 +1,20 @@
 """Runs an activity that does work outside the pipeline as one durable step, under ADF's policy."""
 
+from functools import partial
 from typing import Any
 
 from headrace.adf.binding import Binder, Task
 from headrace.adf.expressions import resolve
 from headrace.adf.graph import Activity
-from headrace.adf.handlers import Handler
 from headrace.adf.json_values import as_json
 from headrace.adf.options import Options, Secure, Unsupported
 from headrace.core import codec
 from headrace.core.errors import Fail, StepFailed
 from headrace.core.options import Choices, Retry, Secrecy
 from headrace.engine.authoring.activity import Activity as Function
-from headrace.engine.authoring.activity import activity
+from headrace.engine.authoring.activity import built_in_activity
+from headrace.engine.runtime import running
 from headrace.engine.runtime.continuations import Continuation, continue_with
-from headrace.engine.runtime.instance import current_instance
-from headrace.engine.runtime.steps import named_step, retrying, within
 from orchestrators.adf.activity_types import runner_for, type_of
 from orchestrators.adf.frame import Frame, follow_secret
 
@@ -62,7 +61,9 @@ async def run_as_step(frame: Frame, step: Activity) -> Any:
     if isinstance(handler, Function):
         output = await handler.options(**choices)(task)
     else:
-        output = await _run_as_code(handler, task, choices)
+        output = await running.as_one_step(
+            partial(handler, task), run_task.chosen.choose(choices), {"task": task}
+        )
     if handler is run_task:
         return _followed(output)
     return {} if output is None else as_json(output)
@@ -76,31 +77,7 @@ def _followed(value: Any) -> Any:
     return {key: _followed(item) for key, item in value.items()} if type(value) is dict else value
 
 
-async def _run_as_code(handler: Handler, task: Task, choices: Choices) -> Any:
-    instance, options = current_instance(), run_task.chosen.choose(choices)
-    with named_step(task.name, task.type, {"task": task}, secret=options.secret_input) as step:
-        instance.scope.secret = bool(options.secret)
-        if step.is_played_out and await step.recall():  # Its timers are in no record.
-            return instance.values.unpack(step.record.output or "null")
-        try:
-            output = await retrying(
-                instance,
-                options.retry,
-                lambda _: within(instance, options.timeout, handler(task), f"'{task.name}'"),
-            )
-        except StepFailed as inner:
-            raise _as_own(inner) from inner
-        step.set_output(output, secret=options.secret_output)
-    return output
-
-
-def _as_own(inner: StepFailed) -> Fail:
-    failure = Fail(inner.message, inner.code)
-    failure.output = inner.output
-    return failure
-
-
-@activity
+@built_in_activity()
 def run_task(task: Task) -> Any:
     """Every built-in ADF activity. Linked services are resolved here, so their secrets stay here."""
     runner = runner_for(task.type)
@@ -118,4 +95,6 @@ async def finish_task(task: Task, function: str, args: tuple[Any, ...]) -> Any:
     try:
         return runner.output(task, await codec.find(function)(*args))
     except (Fail, StepFailed) as failure:
-        raise runner.failure(task, failure if isinstance(failure, Fail) else _as_own(failure)) from None
+        raise runner.failure(
+            task, failure if isinstance(failure, Fail) else running.as_own_failure(failure)
+        ) from None

@@ -31,21 +31,27 @@ from headrace.engine.runtime.steps import (
 from headrace.state.records import FORMAT, Attempt
 
 _TRIES_TOLD_IN_FULL = 20
-_OWN_PACKAGES = ("activities.", "orchestrators.adf.")
 
 
 class Activity[**P, R]:
     """A function that runs as a durable step when a pipeline awaits a call to it."""
 
-    def __init__(self, function: Callable[P, R], choices: Choices, *, internal: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[P, R],
+        choices: Choices,
+        *,
+        internal: bool = False,
+        notes_effects: bool = False,
+    ) -> None:
         if "<" in function.__qualname__:
             raise TypeError(f"define the activity {function.__name__} at the top of a module")
         functools.update_wrapper(self, function)
         self.function = function
         """The plain function, for calling it outside a pipeline."""
         self.internal = internal
-        self.notes_effects = function.__module__.startswith(_OWN_PACKAGES)
-        """Whether what it says of its reads and writes is all that it does, as with the built-in ones."""
+        self.notes_effects = notes_effects
+        """Whether it reports everything that it reads and writes, as the built-in ones do."""
         self.reference = f"{function.__module__}:{function.__qualname__}"
         self.function_name = activity_function_name(function.__module__, function.__qualname__)
         name = choices.get("name", function.__name__)
@@ -99,15 +105,15 @@ def _positional_counts(signature: inspect.Signature) -> range:
 
 
 class _Decorator:
-    def __init__(self, choices: Choices) -> None:
-        self._choices = choices
+    def __init__(self, choices: Choices, *, notes_effects: bool = False) -> None:
+        self._choices, self._notes_effects = choices, notes_effects
 
     def __call__[**P, R](self, function: Callable[P, R]) -> Activity[P, R]:
         if inspect.iscoroutinefunction(function):
             raise TypeError(
                 f"the activity {function.__name__} must be a plain def; use asyncio.run inside it"
             )
-        return Activity(function, self._choices)
+        return Activity(function, self._choices, notes_effects=self._notes_effects)
 
 
 @overload
@@ -120,6 +126,11 @@ def activity(function: Callable[..., Any] | None = None, /, **choices: Unpack[Ch
     It may run more than once if it is interrupted. `current_step().key` tells a repeat from new work.
     """
     return _Decorator(choices) if function is None else _Decorator(choices)(function)
+
+
+def built_in_activity(**choices: Unpack[Choices]) -> _Decorator:
+    """An activity that reports all its reads and writes with `note_effect`, which a rerun then relies on."""
+    return _Decorator(choices, notes_effects=True)
 
 
 def internal_activity[**P, R](function: Callable[P, R]) -> Activity[P, R]:

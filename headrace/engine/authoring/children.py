@@ -10,9 +10,9 @@ from headrace.engine.authoring.project import current_project
 from headrace.engine.authoring.run import Trigger
 from headrace.engine.runtime import format1
 from headrace.engine.runtime.client import durable_client
-from headrace.engine.runtime.instance import Instance, OrchestrationFailed, replay_broken
+from headrace.engine.runtime.instance import Instance, replay_broken
 from headrace.engine.runtime.launch import launch
-from headrace.engine.runtime.messages import Reply, from_wire, to_wire
+from headrace.engine.runtime.messages import OrchestrationFailed, Reply, from_wire, to_wire
 from headrace.engine.runtime.scheduler import Aborted
 from headrace.engine.runtime.specs import make_spec
 from headrace.engine.runtime.steps import (

@@ -25,6 +25,9 @@ class Definition(Protocol):
 
     async def run(self, run: Run, arguments: dict[str, Any]) -> Any: ...
 
+    def graph(self) -> dict[str, Any] | None:
+        """Its steps as `nodes` and their dependencies as `edges`, for the monitor to draw."""
+
 
 @dataclass
 class Findings:

@@ -15,8 +15,8 @@ from headrace.engine.reruns.questions import NEEDS_CHOICE
 from headrace.engine.reruns.retrying import plan_try
 from headrace.engine.runtime import format1
 from headrace.engine.runtime.body import run_body, run_of
-from headrace.engine.runtime.instance import Instance, Orchestration, OrchestrationFailed, Scope
-from headrace.engine.runtime.messages import Reply, from_wire, to_wire
+from headrace.engine.runtime.instance import Instance, Orchestration, Scope
+from headrace.engine.runtime.messages import OrchestrationFailed, Reply, from_wire, to_wire
 from headrace.engine.runtime.scheduler import Aborted
 from headrace.engine.runtime.specs import queued_record
 from headrace.engine.runtime.steps import error_of, may_retry, pause_before_retry, timer, within

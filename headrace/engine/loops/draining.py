@@ -13,8 +13,8 @@ from headrace.core import codec, outages
 from headrace.engine.loops import outcome, sizes
 from headrace.engine.loops.outcome import Outcome
 from headrace.engine.runtime import sdk
-from headrace.engine.runtime.instance import CANCEL_EVENT, Instance, OrchestrationFailed
-from headrace.engine.runtime.messages import Call, Reply, Shard
+from headrace.engine.runtime.instance import Instance
+from headrace.engine.runtime.messages import CANCEL_EVENT, Call, OrchestrationFailed, Reply, Shard
 from headrace.engine.runtime.recall import ShardLog, reply_key
 from headrace.engine.runtime.steps import TIMED_OUT, shortened
 from headrace.state.records import Error

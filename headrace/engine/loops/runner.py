@@ -27,8 +27,8 @@ from headrace.engine.loops.items import item_failure, item_scope, run_item
 from headrace.engine.loops.job import Job
 from headrace.engine.loops.outcome import FinishedItems, Outcome
 from headrace.engine.runtime import sdk
-from headrace.engine.runtime.instance import Fatal, OrchestrationFailed, Scope, replay_broken
-from headrace.engine.runtime.messages import Reply, Shard, from_wire, to_wire
+from headrace.engine.runtime.instance import Fatal, Scope, replay_broken
+from headrace.engine.runtime.messages import OrchestrationFailed, Reply, Shard, from_wire, to_wire
 from headrace.engine.runtime.recall import Playback, ShardLog
 from headrace.engine.runtime.scheduler import Aborted, Branch, Future
 from headrace.engine.runtime.steps import timer

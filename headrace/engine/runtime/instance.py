@@ -1,6 +1,5 @@
 """One orchestration of a run: the run's own, or a shard of one of its loops."""
 
-import re
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from headrace.core.errors import Fail, StepFailed
 from headrace.core.ids import digest
 from headrace.core.options import Options, Retry
 from headrace.engine.runtime import sdk, source_lines
-from headrace.engine.runtime.messages import Call, Reply
+from headrace.engine.runtime.messages import CANCEL_EVENT, Call, OrchestrationFailed, Reply
 from headrace.engine.runtime.recall import Plan, Playback, ShardLog
 from headrace.engine.runtime.scheduler import Branch, ForeignAwait, Future, Scheduler
 from headrace.engine.values.packing import Values
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 type Orchestration = Generator[task.Task[Any], Any, dict[str, Any]]
 
-CANCEL_EVENT = "cancel"
 MOST_ACTIONS = 50_000
 # The Durable Task Scheduler takes 3.9 MB from one turn, and every turn loads the whole history.
 _INLINE_BUDGET = 1_000_000
@@ -40,18 +38,6 @@ class Fatal(BaseException):
     def __init__(self, code: str, message: str, step: str | None = None) -> None:
         super().__init__(message)
         self.error = Error(code=code, message=message, step=step)
-
-
-class OrchestrationFailed(Exception):
-    """Marks the orchestration as failed for Durable's own tools. Only its text survives the trip."""
-
-    def __init__(self, error: Error) -> None:
-        super().__init__(f"[{error.code}] {error.message}")
-
-    @staticmethod
-    def read(text: str) -> Error:
-        found = re.search(r"\[([^\]\n]+)\] (.*)", text, re.DOTALL)
-        return Error(code=found[1], message=found[2]) if found else Error(code="HostFailure", message=text)
 
 
 def replay_broken(what: str, step: str | None = None) -> Fatal:
@@ -315,7 +301,7 @@ class Instance:
             raise OrchestrationFailed(fatal.error) from None
         except GeneratorExit:  # How the SDK ends every turn.
             if failure := sdk.sdk_failure(self.context):
-                error = self._explain(failure.errorType, failure.errorMessage)
+                error = self._explain(failure)
                 failure.errorMessage = str(OrchestrationFailed(error))
                 self._give_up(error, on_fatal)
             is_last = failure is not None
@@ -362,13 +348,12 @@ class Instance:
         name, place = next(reversed(self._actions.values()), ("its start", self.scope.place))
         return replay_broken(f"After '{name}' at {place} the pipeline no longer runs {missing}.")
 
-    def _explain(self, kind: str, message: str) -> Error:
-        number = re.search(r"(?:ID=|sequence number )(\d+)", message)
-        if "NonDeterminism" not in kind or not number:
-            return Error(code=kind, message=message)
-        earlier = re.search(r"name='([^']+)'", message)
-        before = f"'{earlier[1]}'" if earlier else "another step"
-        if action := self._actions.get(int(number[1])):
+    def _explain(self, failure: sdk.pb.TaskFailureDetails) -> Error:
+        if (event := sdk.mismatched_event(self.context)) is None:
+            return Error(code=failure.errorType, message=failure.errorMessage)
+        earlier = event.taskScheduled.name or event.subOrchestrationInstanceCreated.name
+        before = f"'{earlier}'" if earlier else "another step"
+        if action := self._actions.get(event.eventId):
             name, place = action
             return replay_broken(
                 f"At {place} the pipeline now runs '{name}' where it ran {before}.", name

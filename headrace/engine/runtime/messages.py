@@ -1,5 +1,6 @@
 """What orchestrations and activities send each other. Histories hold these, so fields are only added."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -7,6 +8,20 @@ import msgspec
 from headrace.core.stored import Record
 from headrace.core.versions import refuse_newer
 from headrace.state.records import FORMAT, Error, PlanRef, RunSpec
+
+CANCEL_EVENT = "cancel"
+
+
+class OrchestrationFailed(Exception):
+    """Marks the orchestration as failed for Durable's own tools. Only its text survives the trip."""
+
+    def __init__(self, error: Error) -> None:
+        super().__init__(f"[{error.code}] {error.message}")
+
+    @staticmethod
+    def read(text: str) -> Error:
+        found = re.search(r"\[([^\]\n]+)\] (.*)", text, re.DOTALL)
+        return Error(code=found[1], message=found[2]) if found else Error(code="HostFailure", message=text)
 
 
 class Guard(Record):

@@ -1,6 +1,7 @@
 """Runs coroutines on a durable orchestration, in an order that only its history decides."""
 
 import heapq
+import inspect
 import itertools
 import sys
 import types
@@ -80,6 +81,10 @@ class Branch[T](Future[T]):
         self.clock: float | None = None
         """The time that its code sees while it goes over steps from before. None is the present."""
 
+    @property
+    def frame(self) -> types.FrameType | None:
+        return getattr(self.coroutine, "cr_frame", None)
+
     def follow(self, others: "Sequence[Branch[Any] | Trail]") -> None:
         """Go on from where all of those have got to."""
         if others:
@@ -140,7 +145,7 @@ class Scheduler:
         return self.now if clock is None else datetime.fromtimestamp(clock, UTC)
 
     def spawn[T](self, awaitable: Awaitable[T], scope: Any, beside: Beside | None = None) -> Branch[T]:
-        branch = Branch(awaitable if isinstance(awaitable, Coroutine) else _as_coroutine(awaitable), scope)
+        branch = Branch(awaitable if inspect.iscoroutine(awaitable) else _as_coroutine(awaitable), scope)
         if self._branches:
             caller = self.current
             branch.after, branch.clock, branch.beside = caller.after, caller.clock, caller.beside

@@ -24,12 +24,15 @@ __all__ = [
     "client_on",
     "drop_unsent_actions",
     "last_action_id",
+    "mismatched_event",
     "past_events",
     "pb",
     "sdk_failure",
     "service",
     "take_over_history",
 ]
+
+_MISMATCH = "headrace_mismatched_event"
 
 _log = logging.getLogger("headrace.sdk")
 _log.setLevel(logging.ERROR)
@@ -59,8 +62,12 @@ class _Executor(worker._OrchestrationExecutor):
             return super().execute(instance_id, old_events, new_events)
 
     def process_event(self, ctx: worker._RuntimeOrchestrationContext, event: pb.HistoryEvent) -> None:
-        if not _turn.get().is_taken_over or event.HasField("executionTerminated"):
-            super().process_event(ctx, event)
+        try:
+            if not _turn.get().is_taken_over or event.HasField("executionTerminated"):
+                super().process_event(ctx, event)
+        except task.NonDeterminismError:
+            vars(ctx)[_MISMATCH] = event  # Not on the turn, which is over when the orchestrator is closed.
+            raise
 
 
 # The SDK's workers make their executor by this name, and take no other as an argument.
@@ -94,7 +101,7 @@ def take_over_history(context: task.OrchestrationContext) -> list[pb.HistoryEven
 
 
 def last_action_id(context: task.OrchestrationContext) -> int:
-    """The number of actions so far, by which the SDK's errors name the latest."""
+    """The number of actions so far, which is also the event id of the latest."""
     return _runtime(context)._sequence_number
 
 
@@ -108,6 +115,12 @@ def sdk_failure(context: task.OrchestrationContext) -> pb.TaskFailureDetails | N
     if _runtime(context)._completion_status != pb.ORCHESTRATION_STATUS_FAILED:
         return None
     return next(reversed(_runtime(context)._pending_actions.values())).completeOrchestration.failureDetails
+
+
+def mismatched_event(context: task.OrchestrationContext) -> pb.HistoryEvent | None:
+    """The action in the history that the code did not take again, if that is why the SDK is ending it."""
+    event: pb.HistoryEvent | None = vars(context).get(_MISMATCH)
+    return event
 
 
 @contextmanager

@@ -16,13 +16,16 @@ def _short(filename: str) -> str:
     return "/".join(Path(filename).parts[-2:])
 
 
-def caller() -> str | None:
-    """Where the running pipeline code called into the engine, or None if the engine called itself."""
+def caller(outermost: FrameType | None) -> str | None:
+    """Where pipeline code called into the engine, or None if the engine called itself.
+
+    `outermost` is the frame of the running branch's coroutine. What called that is the host's code.
+    """
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name != "_advance":
+    while frame is not None:
         if not frame.f_code.co_filename.startswith(_MACHINERY):
             return f"{_short(frame.f_code.co_filename)}:{frame.f_lineno}"
-        frame = frame.f_back
+        frame = None if frame is outermost else frame.f_back
     return None
 
 

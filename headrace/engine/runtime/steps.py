@@ -90,11 +90,15 @@ def failure_of(error: Error, **details: Any) -> StepFailed:
     )
 
 
+def _calling_line(instance: Instance) -> str:
+    return source_lines.caller(instance.scheduler.current.frame) or instance.scope.place
+
+
 def tracked[T](name: str, start: Callable[[Instance, str], Awaitable[T]]) -> Pending[T]:
     """The coroutine for a call in pipeline code. It knows its place, and fails the run if never awaited."""
     instance = current_instance()
     instance.scheduler.check_alive()
-    place = source_lines.caller() or instance.scope.place
+    place = _calling_line(instance)
 
     async def call() -> T:
         del instance.unawaited[key]
@@ -283,7 +287,7 @@ def named_step(name: str, type: str, input: Any = None, *, secret: bool = False)
     """Record a block of pipeline code as a step. An exception in the block comes out as StepFailed."""
     instance = current_instance()
     stored = None if input is None else instance.values.pack(input, hide=secret)
-    return OpenStep(instance, name, type, source_lines.caller() or instance.scope.place, input=stored)
+    return OpenStep(instance, name, type, _calling_line(instance), input=stored)
 
 
 def pack_input(instance: Instance, value: Any, secret: bool) -> tuple[str, str]:

@@ -15,15 +15,6 @@ _SMALL_NUMBER = re.compile(r"[0-9.]{1,3}")
 """Among other values, this is a count or an id that any run is full of."""
 _ROWS = "headrace.engine.rows:Rows"
 _SETTING = codec.name_of(Setting)
-# These fields hold whole documents, with a secret here and there which their classes name by themselves.
-# Following all of one would mask the name of every table and activity.
-_ONLY_SEALED = {
-    ("headrace.adf.definitions:Document", "properties"),
-    ("headrace.adf.services:LinkedService", "properties"),
-    ("headrace.adf.services:LinkedService", "parameters"),
-    ("headrace.http.response:SecretResponse", "body"),
-    ("orchestrators.adf.pipelines:Root", "text"),
-}
 _BYTES = re.compile(r'"bytes\\*",\\*"v\\*":\\*"([A-Za-z0-9+/=]+)')
 
 
@@ -62,12 +53,10 @@ def bytes_in(encoded: str) -> Iterator[tuple[str, str]]:
 
 def _hidden(name: str, fields: dict[str, Any], *marked: str) -> Iterator[Any]:
     try:
-        defaults = codec.hidden_fields(codec.find(name))
+        defaults = codec.secret_fields(codec.find(name))
     except Fail:
         defaults = dict.fromkeys(marked)
     for field, default in defaults.items():
-        if (name, field) in _ONLY_SEALED:
-            continue
         if field in fields:
             yield fields[field]
         elif isinstance(default, str | bytes):  # A field at its default is not stored.

@@ -21,7 +21,7 @@ from headrace.core import clock
 from headrace.core.errors import Fail
 from headrace.core.redaction import redact
 from headrace.datasets import Csv, Excel, Files, Http, Json, Sink, Sql
-from headrace.engine.runtime.instance import current_instance
+from headrace.engine.runtime import running
 from headrace.http.failures import reworded
 from headrace.stores.base import Load
 from headrace.transfer.job import BadRowPolicy, Copied, Job, Layout
@@ -287,6 +287,6 @@ def _details(task: Task, status: str, duration: int) -> dict[str, Any]:
 def _now() -> datetime:
     """A copy of many files ends in pipeline code, where the clock may not be read."""
     try:
-        return current_instance().scheduler.now
+        return running.now()
     except Fail:
         return clock.now()
