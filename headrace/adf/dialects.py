@@ -180,8 +180,8 @@ def _for_sqlite(statement: exp.Expr, written_for: str) -> Iterator[exp.Expr]:
     for column in statement.find_all(exp.Column):
         column.set("db", None)
     for node in reversed(list(statement.walk())):
-        if (plain := in_sqlite_terms(node, written_for)) is not None:
-            node.replace(plain)
+        if (replacement := in_sqlite_terms(node, written_for)) is not None:
+            node.replace(replacement)
     for table in catalogues:
         table.replace(list_of_tables().subquery(table.alias_or_name))
     if isinstance(statement, exp.TruncateTable):

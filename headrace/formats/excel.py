@@ -54,13 +54,13 @@ class ExcelHandler(FormatHandler[Excel]):
             yield dict(zip(names, cells, strict=True))
 
     def raw_chunks(self) -> Generator[Chunk]:
-        place, names, rows = self._table()
+        where, names, rows = self._table()
         if names:
-            yield Chunk(batch_of(names, [()] * len(names), place), _row_locations(place, ()))
+            yield Chunk(batch_of(names, [()] * len(names), where), _row_locations(where, ()))
         for group in groups_of(rows):
             numbers, cells = zip(*group, strict=True)
             columns = list(zip(*cells, strict=True))
-            yield Chunk(batch_of(names, columns, place), _row_locations(place, array("l", numbers)))
+            yield Chunk(batch_of(names, columns, where), _row_locations(where, array("l", numbers)))
 
     @contextmanager
     def _workbook(self) -> Iterator[CalamineWorkbook]:
@@ -104,24 +104,24 @@ class ExcelHandler(FormatHandler[Excel]):
         """What errors call the sheet, its columns, and its rows with their numbers."""
         with self._workbook() as workbook:
             sheet = self._sheet(workbook)
-        place = f"{self.name}, sheet '{sheet.name}'"
+        where = f"{self.name}, sheet '{sheet.name}'"
         rows = self._cells(sheet)
         first = next((row for row in rows if filled(row[1])), None)
         if first is None:
-            return place, [], iter(())
+            return where, [], iter(())
         sample = [first, *islice(rows, SAMPLE_ROWS)]
         names: Sequence[str | None] = positional_names(len(first[1]))
         if self.format.header:
             index, rival = Header(0) if self.format.range else find_header([cells for _, cells in sample])
             if rival:
                 ranges = (f'Excel(range="A{sample[row][0]}")' for row in (index, rival))
-                raise unclear_header(f"{place}, row {sample[index][0]}", *ranges)
+                raise unclear_header(f"{where}, row {sample[index][0]}", *ranges)
             (number, header), sample = sample[index], sample[index + 1 :]
             below = [cells for _, cells in sample]
-            names = name_columns(list(map(text_of, header)), below, f"{place}, row {number}", _HEADER_FIX)
-        return place, list(filter(None, names)), self._named_cells(chain(sample, rows), names, place)
+            names = name_columns(list(map(text_of, header)), below, f"{where}, row {number}", _HEADER_FIX)
+        return where, list(filter(None, names)), self._named_cells(chain(sample, rows), names, where)
 
-    def _named_cells(self, rows: Iterator[_Row], names: Sequence[str | None], place: str) -> Iterator[_Row]:
+    def _named_cells(self, rows: Iterator[_Row], names: Sequence[str | None], where: str) -> Iterator[_Row]:
         unnamed = [index for index, name in enumerate(names) if not name]
         null = self.format.null
         for number, cells in rows:
@@ -130,7 +130,7 @@ class ExcelHandler(FormatHandler[Excel]):
             if unnamed:
                 for index in unnamed:
                     if not is_blank(cells[index]):
-                        raise unnamed_column(f"{place}, row {number}", index, _HEADER_FIX)
+                        raise unnamed_column(f"{where}, row {number}", index, _HEADER_FIX)
                 cells = [cell for name, cell in zip(names, cells, strict=True) if name]
             if self.format.as_text:
                 cells = list(map(text_of, cells))
@@ -198,5 +198,5 @@ def _column(letters: str) -> int:
     return sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))) - 1
 
 
-def _row_locations(place: str, numbers: Sequence[int]) -> Callable[[int], str]:
-    return lambda index: f"{place}, row {numbers[index]}"
+def _row_locations(where: str, numbers: Sequence[int]) -> Callable[[int], str]:
+    return lambda index: f"{where}, row {numbers[index]}"

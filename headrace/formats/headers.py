@@ -69,19 +69,22 @@ def find_header(rows: Sequence[Cells]) -> Header:
 
 
 def _is_set_apart(occupied: list[int], position: int) -> bool:
-    """Whether empty rows come before this one. They say nothing where every row has them."""
+    """Whether more empty rows come before this row than between the others."""
     gaps = [later - earlier for earlier, later in pairwise(occupied)]
     return gaps.pop(position - 1) > min(gaps, default=1)
 
 
 def _heads_values(name: object, below: Sequence[object]) -> bool:
-    """Whether this is a word over numbers or dates, and not a code or an `n/a` among them."""
+    """Whether the cell looks like a column name: a word, with only numbers or dates below it."""
     is_word = isinstance(name, str) and not (_NO_VALUE.fullmatch(name.strip()) or re.search(r"\d", name))
     return is_word and bool(below) and all(map(_is_value, below))
 
 
 def _weigh(first: int, second: int, *signs_of_title: bool) -> Header | None:
-    """Where width says nothing, all three signs make a title, and two make a question."""
+    """Decide between two rows of equal width. If all three signs hold, the first is a title above the header.
+
+    If two hold it is ambiguous, and the user is asked. With fewer there is no evidence of a title.
+    """
     return {3: Header(second), 2: Header(first, rival=second)}.get(sum(signs_of_title))
 
 
@@ -116,9 +119,9 @@ def _header_of_one_column(rows: Sequence[Cells], occupied: list[int]) -> Header:
     return Header(occupied[0])
 
 
-def unclear_header(place: str, first: str, rival: str) -> Fail:
+def unclear_header(where: str, first: str, rival: str) -> Fail:
     return Fail(
-        f"{place} may be the header or a title above it. If it is the header, give {first}; "
+        f"{where} may be the header or a title above it. If it is the header, give {first}; "
         f"if it is a title, give {rival}.",
         "AmbiguousHeader",
     )
@@ -156,7 +159,7 @@ def _are_names(row: Cells) -> bool:
 
 
 def name_columns(
-    header: Sequence[str | None], below: Sequence[Cells], place: str, fix: str
+    header: Sequence[str | None], below: Sequence[Cells], where: str, fix: str
 ) -> list[str | None]:
     """A name for each column, or None for one that has neither a name nor any value."""
     names = [(cell or "").translate(_INVISIBLE).strip() or None for cell in header]
@@ -164,20 +167,20 @@ def name_columns(
         if name is None and any(not is_blank(row[index]) for row in below if index < len(row)):
             # pandas and R save their row labels in a first column that has no name.
             if index > 0 or len(names) < 2 or not names[1]:
-                raise unnamed_column(place, index, fix)
+                raise unnamed_column(where, index, fix)
             names[0] = positional_names(1)[0]
     seen: set[str] = set()
     for name in filter(None, names):
         if name in seen:
             raise Fail(
-                f"{place}: the header has '{name}' more than once. Rename one, or {fix}", "DuplicateColumn"
+                f"{where}: the header has '{name}' more than once. Rename one, or {fix}", "DuplicateColumn"
             )
         seen.add(name)
     return names
 
 
-def unnamed_column(place: str, index: int, fix: str) -> Fail:
+def unnamed_column(where: str, index: int, fix: str) -> Fail:
     return Fail(
-        f"{place}: column {index + 1} has values but no name in the header. Name it, or {fix}",
+        f"{where}: column {index + 1} has values but no name in the header. Name it, or {fix}",
         "UnnamedColumn",
     )

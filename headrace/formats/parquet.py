@@ -13,7 +13,7 @@ from headrace.formats.base import BUFFER_SIZE, FormatHandler, seekable
 from headrace.rows.names import require_distinct
 from headrace.rows.records import NESTED, is_nested
 from headrace.rows.source import Chunk, rows_from
-from headrace.rows.text import plain
+from headrace.rows.text import simplest_layout
 
 _ROW_GROUP_BYTES = 16 << 20
 _CODECS = get_args(get_type_hints(Parquet)["codec"])
@@ -34,12 +34,12 @@ class ParquetHandler(FormatHandler[Parquet]):
                 size = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES // (row_size or 1)))
                 count = 0
                 for batch in file.iter_batches(size, use_threads=False) if file.metadata.num_rows else ():
-                    yield Chunk(_plain_batch(batch), rows_from(self.name, count))
+                    yield Chunk(_normalised(batch), rows_from(self.name, count))
                     count += batch.num_rows
                 if not count:
                     empty = [pa.nulls(0, kind) for kind in file.schema_arrow.types]
                     yield Chunk(
-                        _plain_batch(pa.record_batch(empty, file.schema_arrow)), rows_from(self.name, 0)
+                        _normalised(pa.record_batch(empty, file.schema_arrow)), rows_from(self.name, 0)
                     )
             except (pa.ArrowException, OSError) as error:
                 if getattr(error, "errno", None):
@@ -83,9 +83,9 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(group)
 
 
-def _plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _normalised(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Files that hold the same values then have the same schema, whichever program wrote them."""
-    arrays = [plain(column) for column in batch.columns]
+    arrays = [simplest_layout(column) for column in batch.columns]
     fields = [
         pa.field(field.name, array.type, metadata=NESTED if is_nested(field) else None)
         for field, array in zip(batch.schema, arrays, strict=True)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from headrace.core.errors import Fail
 from headrace.rows.parse import POINT_OR_THOUSANDS, Spelling, number, parse
-from headrace.rows.text import as_text, holds_any, plain
+from headrace.rows.text import as_text, holds_any, simplest_layout
 
 __all__ = ["as_text", "convert", "field_of"]
 
@@ -70,7 +70,7 @@ def convert(array: pa.Array, source: pa.Field, target: pa.Field) -> tuple[pa.Arr
     if b"number" in rules:
         array, problems = _checked_numbers(as_text(array), spelling)
     elif not pa.types.is_null(target.type):
-        array, problems = _to_type(plain(array), target.type, spelling)
+        array, problems = _to_type(simplest_layout(array), target.type, spelling)
     if b"max_length" in rules and pa.types.is_string(array.type):
         limit = int(rules[b"max_length"])
         for index in _indices(pc.greater(pc.utf8_length(array), limit)):

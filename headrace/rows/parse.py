@@ -33,7 +33,7 @@ class Spelling:
     date_format: str | None = None
     decimal: str | None = None
     has_semicolons: bool = False
-    """The file was found to have them, as files do where 1.234 is over a thousand."""
+    """The file is delimited by semicolons, which suggests that `.` separates thousands."""
 
     @classmethod
     def of(cls, field: pa.Field) -> "Spelling":
@@ -152,7 +152,7 @@ def _datetime(text: str, spelling: Spelling) -> datetime:
         return datetime.fromisoformat(text)
     if spelling.date_format:
         raise ValueError(f"is not a date in the format {spelling.date_format}.")
-    # With points and the whole year, the day comes first everywhere.
+    # A date such as 31.01.2024 has the day first in every country that writes it so.
     text = re.sub(r"^(\d\d?)\.(\d\d?)\.(\d{4})\b", r"\3-\2-\1", text)
     if _YEAR_LAST.match(text):
         # Even 31/01/2024 is refused, or a column would load in part and then fail at 01/02/2024.

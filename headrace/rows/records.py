@@ -73,7 +73,7 @@ def batch_of_records(records: list[Record], source: str) -> pa.RecordBatch:
 
 
 def _without_columns(count: int) -> pa.RecordBatch:
-    """Records with no keys are rows all the same, and a batch can get its count only from a column."""
+    """A record with no keys still counts as a row, but Arrow takes a batch's length from its columns."""
     return pa.record_batch({"": pa.nulls(count)}).select([])
 
 

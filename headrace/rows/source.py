@@ -41,7 +41,7 @@ class Chunk:
 
     batch: "pa.RecordBatch"
     where: Callable[[int], str]
-    """Names the place of the row at an index, such as `in/x.csv, row 12`."""
+    """Says where the row at an index came from, such as `in/x.csv, row 12`."""
     malformed: Sequence[BadRow] = ()
     """Rows that could not be read, and so are not in the batch."""
     file: str = ""
@@ -67,7 +67,7 @@ class Reader:
     """Bytes read so far. Left at 0, the size of the batches is reported."""
     files_read: int = 0
     row_keys: Mapping[str, str] = {}
-    """By `Chunk.file`, what a sink that makes keys for rows begins them with, in place of the step's key."""
+    """For a sink that generates row keys: the prefix for each `Chunk.file`. The default is the step's key."""
 
     def records(self) -> Generator[Record]:
         """Rows as Python values. They may differ in their keys and types, and may be nested."""
@@ -86,7 +86,7 @@ class Reader:
                 yield chunk.batch
 
     def chunks(self) -> Generator[Chunk]:
-        """The batches with their places. Override it where a place is more than a row number."""
+        """The batches, with where each row came from. Override it to say more than a row number."""
         from headrace.rows.records import chunks_of, settle
 
         if self.is_schemaless:

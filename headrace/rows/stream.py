@@ -131,7 +131,7 @@ class RowStream:
         return self._bad_rows.skipping
 
     def where(self, index: int) -> str:
-        """The place of a row of the current batch."""
+        """Where a row of the current batch came from."""
         return self._current.where(index)
 
     def locator(self) -> Callable[[int], str]:

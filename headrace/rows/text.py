@@ -14,7 +14,7 @@ from headrace.rows.json_values import ENCODER
 
 def as_text(array: pa.Array) -> pa.Array:
     """Numbers in plain digits, times in ISO 8601, bytes in base64 and nested values as JSON."""
-    array = plain(array)
+    array = simplest_layout(array)
     kind = array.type
     if pa.types.is_string(kind):
         return array
@@ -45,15 +45,15 @@ def _each(values: list[Any], spell: Callable[[Any], str]) -> pa.Array:
     return pa.array([None if value is None else spell(value) for value in values], pa.string())
 
 
-def plain(array: pa.Array) -> pa.Array:
+def simplest_layout(array: pa.Array) -> pa.Array:
     """The array in the simplest of Arrow's several layouts for its values."""
     kind = array.type
     if pa.types.is_dictionary(kind):
-        return plain(array.dictionary_decode())
+        return simplest_layout(array.dictionary_decode())
     if isinstance(kind, pa.UuidType):
         return _each(array.to_pylist(), str)
     if isinstance(kind, pa.BaseExtensionType):
-        return plain(array.storage)
+        return simplest_layout(array.storage)
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return array.cast(pa.string())
     if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):

@@ -1,4 +1,4 @@
-"""What `copy` was asked to do, and what it did. Runs in flight store these classes by name."""
+"""What `copy` was asked to do, and what it did."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace

@@ -1,4 +1,4 @@
-"""Has each file moved once, however many runs find it and wherever they are cut off.
+"""Moves each file exactly once, even when several runs find it or one is interrupted.
 
 A step holds a lease on its files while it copies or deletes them, and a receipt covers the time between.
 Whoever finds a file that has been copied only deletes it.
@@ -51,7 +51,7 @@ def move_part(job: Job, source: Files, part: Part) -> Moved:
 
 
 def delete_copied(source: Files, files: list[Entry], has_receipts: bool) -> None:
-    """A file whose receipt is gone was deleted by another move, so what is there now has arrived since."""
+    """Delete the copied files. One with no receipt left was deleted by another move, and is a new arrival."""
     store = open_store(source.connection)
     note_files("remove", store, (file.path for file in files))
     ids = {file: file_id(store, file) for file in files}
@@ -85,7 +85,7 @@ def _lease_on(store: FileStore, files: Iterable[Entry]) -> AbstractContextManage
 
 
 def _loaded_earlier(store: FileStore, part: Part) -> list[Entry]:
-    """The delivery that committed took each file as it was listed, or a later version under a receipt."""
+    """The files that an earlier delivery committed: as they were listed, or later versions with a receipt."""
     listed = [task.file for task in part.tasks]
     now = each(lambda file: store.file(file.path), listed, store.threads)
     ids = {file: file_id(store, file) for file in now if file}
@@ -115,7 +115,7 @@ def _copy_the_rest(job: Job, source: Files, part: Part, listed: int) -> Moved:
     store, step = open_store(source.connection), current_step()
     tasks = {file_id(store, task.file): task for task in part.tasks}
     found = _settled(tasks)
-    # The very same copy is made again, which adds nothing and gives its counters.
+    # An identical earlier copy is repeated: that adds no rows, and recovers its counters.
     key = _key_for(job, part, tasks.keys() - _copied(each for each in found if each.step != step.key))
     done = _copied(each for each in found if each.key != key or _records_commits(job))
     done -= _needed_again(job, part, found, done & tasks.keys())
@@ -200,13 +200,13 @@ def _records_commits(job: Job) -> bool:
 
 
 def _key_for(job: Job, part: Part, files: Iterable[str]) -> str:
-    """A merged file is named after it, and must not be replaced by a later try that takes other files."""
+    """The key to copy under. A merged file is named after it, so a try with other files needs another key."""
     key = current_step().key
     return digest(key, *sorted(files)) if part.is_merged and not _records_commits(job) else key
 
 
 def _proof(job: Job, task: Task, key: str) -> str:
-    """How the name begins of a file that only this copy writes. Writing any other again does no harm."""
+    """The prefix of a file name whose presence proves that this copy ran; empty if repeating is harmless."""
     if not isinstance(job.sink, Files) or job.max_rows_per_file:
         return ""
     if not task.targets:
@@ -258,5 +258,5 @@ def _outcome(receipt: Receipt, in_earlier_receipts: set[str]) -> Receipt:
         raise
     except Fail:  # That sink can no longer be asked, and to copy the files again loses nothing.
         arrived = {}
-    current_stop().check()  # An interrupted search finds nothing.
+    current_stop().check()  # A search that a cancel cut short must not count as finding nothing.
     return structs.replace(receipt, status="copied", files=arrived)

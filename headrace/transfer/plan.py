@@ -198,7 +198,7 @@ class _Naming:
 
 
 def _require_same_format(source: str, target: str) -> None:
-    """Bytes under the extension of another format or compression would fool every reader."""
+    """Refuse a byte copy to a name whose extension means another format or compression."""
     old, new = (implied_format(name, None) for name in (source, target))
     if new is None or (old is None and compression_of(source, None) != "zip"):
         return

@@ -69,7 +69,7 @@ def find(files: Iterable[str], step: str = "") -> dict[str, Receipt]:
     stored = {row.key: _decode(row) for row in services().state().scan(_PARTITION)}
     if old := [key for key, receipt in stored.items() if receipt.time < oldest]:
         services().state().delete(_PARTITION, old)
-    # The rows of one large copy are marked one after another, and the first speaks for all.
+    # A large copy has several rows, marked one by one. If any says "copied", the whole copy was.
     copied = {_copy_of(key) for key, receipt in stored.items() if receipt.status == "copied"}
     return {
         key: replace(receipt, status="copied") if _copy_of(key) in copied else receipt
@@ -102,7 +102,7 @@ def write(receipts: Mapping[str, Receipt]) -> None:
 
 @shielded
 def change(key: str, edit: Callable[[Receipt], Receipt]) -> None:
-    """Others may be changing it for its other files. One that is left with none is removed."""
+    """Edit a receipt, again if another step changed it meanwhile. One left with no files is deleted."""
     while row := services().state().get(_PARTITION, key):
         if not (edited := edit(_decode(row))).files:
             services().state().delete(_PARTITION, [key])

@@ -53,7 +53,7 @@ def recorded(job: Job) -> Copied | None:
 
 @contextmanager
 def reading(job: Job) -> Iterator[None]:
-    """Notes the source. A copy that fails before it comes to its sink still says what it would write."""
+    """Record the read of the source. If the block fails, record the intended write too, for reruns."""
     try:
         stores.note_read(job.source)
         yield

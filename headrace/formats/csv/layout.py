@@ -84,15 +84,15 @@ def find_layout(text: str, is_whole: bool, csv: Csv, name: str) -> Layout | None
     require_few_columns(len(best.first.cells), name)
     if not csv.header:
         return Layout(best.dialect, list(positional_names(len(best.first.cells))), offset + best.first.start)
-    place = f"{name}, line {len(row_end.findall(above + text[: best.first.start])) + 1}"
+    where = f"{name}, line {len(row_end.findall(above + text[: best.first.start])) + 1}"
     if best.first.problem:
-        raise Fail(f"{place}: {best.first.problem}", "BadRow")
+        raise Fail(f"{where}: {best.first.problem}", "BadRow")
     if best.title_lines:
-        raise unclear_header(place, "Csv(skip_lines=0)", f"Csv(skip_lines={best.title_lines})")
+        raise unclear_header(where, "Csv(skip_lines=0)", f"Csv(skip_lines={best.title_lines})")
     header = [csv.nulls[0] if cell is None else cell for cell in best.first.cells]
     header += [""] * (best.width - len(header))
     names = name_columns(
-        header, [row.cells for row in best.below if len(row.cells) == len(header)], place, HEADER_FIX
+        header, [row.cells for row in best.below if len(row.cells) == len(header)], where, HEADER_FIX
     )
     return Layout(best.dialect, names, offset + best.first.end)
 
@@ -134,7 +134,7 @@ def _guess(dialect: Dialect, text: str, is_whole: bool) -> _Guess | None:
 def _best(guesses: list[_Guess], name: str) -> _Guess:
     splitting = [guess for guess in guesses if len(guess.first.cells) > 1]
     if not splitting:
-        # One name over rows that all split alike may be a title: let the first row's error say so.
+        # A one-cell first row over evenly split rows may be a title. The first row's error will say so.
         for guess in guesses:
             widths = {len(row.cells) for row in guess.below}
             if len(widths) == 1 and widths != {1} and len(guess.below) > 1:

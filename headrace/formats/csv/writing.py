@@ -20,7 +20,7 @@ _SIGNED_NUMBER = r"^\s*[+-][\d.,]*\d([eE][+-]?\d+)?\s*$"
 
 def csv_text(csv: Csv, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
     require_valid(csv)
-    # Whichever delimiter a reader might guess is kept in quotes where it could mislead the guess.
+    # With one column or no header a reader could guess the wrong delimiter, so all candidates are quoted.
     could_mislead = csv.delimiter is None and (len(schema) == 1 or not csv.header)
     if csv.header and len(schema):
         names = (_quoted(_csv_spelling(pa.array([name]), csv), name, csv, True) for name in schema.names)

@@ -12,7 +12,7 @@ from headrace.formats.base import write_text
 from headrace.rows.json_values import ENCODER
 from headrace.rows.records import groups_of, is_nested
 from headrace.rows.source import Record
-from headrace.rows.text import as_text, holds_any, joined, plain, python_values, text_bytes
+from headrace.rows.text import as_text, holds_any, joined, python_values, simplest_layout, text_bytes
 
 _JSON_ESCAPED = '"\\' + "".join(map(chr, range(32)))
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
@@ -52,7 +52,7 @@ def _json_lines(batch: pa.RecordBatch) -> bytes:
         key = ENCODER.encode(field.name).decode()
         parts += [
             f"{',' if parts else '{'}{key}:",
-            values if is_nested(field) else _json_values(plain(values)),
+            values if is_nested(field) else _json_values(simplest_layout(values)),
         ]
     return text_bytes(joined(*parts, "}\n", "", null_handling="replace", null_replacement="null"))
 

@@ -73,7 +73,7 @@ class BlobStore(FileStore):
             return Entry(path, is_folder=True)
         container, name = self._split(path)
         with storage_errors(path), suppress(ResourceNotFoundError):
-            # Listing works with a SAS for the container, which asking after the container does not.
+            # A container's SAS allows listing, but not reading the container's properties.
             listing = self._service.get_container_client(container).list_blob_names(
                 name_starts_with=name and name + "/", results_per_page=1
             )

@@ -22,7 +22,7 @@ _TYPES = mimetypes.MimeTypes()  # Its own table, since the shared one reads the 
 
 
 def block_id(batch: str, number: int) -> str:
-    """Its own for each try, so that two tries at once cannot commit a mixture."""
+    """Block ids differ for each try, so that two tries at once cannot commit a mixture of blocks."""
     return f"{batch}{number:08}"
 
 

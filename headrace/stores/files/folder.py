@@ -172,7 +172,7 @@ class _File(io.FileIO):
 
 
 def _new_partial(folder: Path) -> Path:
-    """A name to write under. Also clears away what a killed try of this step left, and what is long dead."""
+    """A temporary name to write under. It deletes old ones, and any from a killed try of this step."""
     key = _THIS_PROCESS
     with suppress(Fail):
         key = current_step().key
@@ -188,7 +188,7 @@ def _new_partial(folder: Path) -> Path:
 
 @lru_cache(maxsize=4096)
 def _leftovers(folder: Path, _takeover: float) -> list[Path]:
-    """Only a process that has died leaves any, so they are looked for once after each takeover."""
+    """Temporary files of other processes. Only a crash leaves any, so this is cached until a takeover."""
     return [path for path in folder.glob(f".*{_PARTIAL}") if _THIS_PROCESS not in path.name]
 
 

@@ -119,7 +119,7 @@ def with_rows(selection: Selection, source: Files) -> Selection:
     def counts(file: Entry) -> bool:
         if not selection.is_one_file and _NOT_DATA.fullmatch(file.name):
             return False
-        # Only JSON Lines spells "no rows" as no bytes. In any other format that is a failed export.
+        # An empty file is valid JSON Lines. In any other format it suggests a failed export.
         return not is_blank(file) or Json(lines=True) in (implied_format(file.name, "none"), source.format)
 
     files = list(filter(counts, selection.files))

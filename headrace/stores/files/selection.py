@@ -26,7 +26,7 @@ class _Part:
     @cached_property
     def _tokens(self) -> list[tuple[str, str]]:
         """Pairs of a literal character and a wildcard, one of which is empty."""
-        return [(escaped or plain, wild) for escaped, wild, plain in _TOKEN.findall(self.spelled)]
+        return [(escaped or other, wild) for escaped, wild, other in _TOKEN.findall(self.spelled)]
 
     @cached_property
     def is_wild(self) -> bool:

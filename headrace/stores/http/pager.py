@@ -130,7 +130,7 @@ class Pager:
             )
         digest = hashlib.blake2s(repr(pointer).encode(), digest_size=16).digest()
         if digest in self._seen:
-            if not page.rows:  # A change feed stays on its last token until there is news.
+            if not page.rows:  # A change feed repeats its last token until something changes.
                 return False
             raise self._endless(f"leads back to an earlier page after page {self.number}")
         self._seen.add(digest)
@@ -169,7 +169,7 @@ class Pager:
                 raise Fail(f"`place` is query, header, body or path, not {paging.place!r}.", "InvalidDataset")
 
     def _refuse_to_miss_pages(self, page: Page) -> None:
-        """One page taken for the whole would be a wrong result that nobody notices."""
+        """Fail if there seem to be more pages, since reading only the first would lose rows silently."""
         if self.paging and self.paging.until:
             return
         for key in page.envelope:

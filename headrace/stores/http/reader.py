@@ -102,11 +102,11 @@ class HttpReader(Reader):
 
     @contextmanager
     def _open(self) -> Iterator[Reader]:
-        """The first answer tells a file, which is streamed, from a page, which is held to find the next."""
+        """Stream the first answer if it is a file. If it is a page, read it whole to find the next one."""
         pager = Pager(self._source, self.name)
         with download(pager.request, reads_only=True) as answer:
             beginning = answer.stream.peek()
-            # Taken for no rows, either would empty a table that is being replaced.
+            # Reading a web page or an empty body as no rows would empty a table that is being replaced.
             if _WEB_PAGE.match(beginning) or not (beginning or answer.status == 204):
                 raise Fail(
                     f"{self.name} answered {answer.status} with {'a web page' if beginning else 'nothing'}"

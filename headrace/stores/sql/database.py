@@ -73,7 +73,7 @@ class Stage:
     name: Name
     add: Callable[[pa.RecordBatch], None]
     insert_all: str | None = None
-    """A statement that inserts every row into the target quicker than a choice of rows can be."""
+    """A faster statement for inserting all of the rows into the target, if the dialect has one."""
 
 
 class Database(Extension):
@@ -181,7 +181,7 @@ class Database(Extension):
             raise Fail(message, "SqlError") from None
 
     def explain(self, error: BaseException) -> str:
-        """The database's words, as a sentence. Unlike SQLAlchemy's they do not list the parameters."""
+        """The driver's message as a sentence. SQLAlchemy's own message would list the parameters."""
         return " ".join(str(error).split())[:_LONGEST_MESSAGE].rstrip(".") + "."
 
     def is_transient(self, error: BaseException) -> bool:
@@ -210,7 +210,7 @@ class Database(Extension):
 
     @contextmanager
     def savepoint(self, connection: sa.Connection) -> Iterator[None]:
-        """Unlike SQLAlchemy's it is released after a failure too, so that thousands do not pile up."""
+        """A savepoint that, unlike SQLAlchemy's, is also released after a failure, so that none pile up."""
         self.dialect.do_savepoint(connection, "headrace")
         try:
             yield

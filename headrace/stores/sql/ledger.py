@@ -71,7 +71,7 @@ class Ledger:
         except Exception:
             # A commit that failed can leave its transaction open, with our own record in it.
             self.connection.invalidate()
-            # Losing to another delivery shows as a clash on our key, or earlier, on one of the user's.
+            # If another delivery committed first, this one fails on the ledger's key or on the user's.
             with suppress(sa.exc.SQLAlchemyError, self.database.driver.Error):
                 if (first := self.recorded()) is not None:
                     return cast(R, first)

@@ -44,7 +44,7 @@ class Loader:
             raise Fail(f"A column named {ROW_NUMBER} cannot be loaded. Give it another name.", "InvalidName")
         self._count = 0
         self._refused = 0
-        self._places: list[tuple[int, Callable[[int], str]]] = []
+        self._origins: list[tuple[int, Callable[[int], str]]] = []
 
     def insert(self) -> int:
         if not self.names:  # A source such as an empty JSON array.
@@ -86,12 +86,12 @@ class Loader:
         return self._count - self._refused
 
     def _chunks(self) -> Iterator[pa.RecordBatch]:
-        """The numbered rows in portions of the size that the database likes."""
+        """The numbered rows, in portions of the dialect's `chunk_bytes`."""
         pending: list[pa.RecordBatch] = []
         size = 0
         for batch in self.rows:
             first, self._count = self._count, self._count + batch.num_rows
-            self._places.append((first, self.rows.locator()))
+            self._origins.append((first, self.rows.locator()))
             pending.append(
                 self._screened(
                     batch.select(self.names).append_column(ROW_NUMBER, pa.arange(first, self._count))
@@ -200,7 +200,7 @@ class Loader:
                 self.connection.execute(stage.delete().where(*chosen))
 
     def _refuse_repeats(self, stage: sa.TableClause, keys: list[str]) -> None:
-        """Which of two rows with one key is meant to stay is not for us to guess."""
+        """A row that repeats an earlier row's key is a bad row, and does not silently replace it."""
         number = stage.c[ROW_NUMBER]
         first = sa.func.min(number).over(partition_by=[stage.c[key] for key in keys]).label("earliest")
         pairs = sa.select(number.label("later"), first).subquery()
@@ -209,7 +209,7 @@ class Loader:
             repeats if self.rows.skipping else repeats.limit(1)
         ).all():
             self._refuse_staged(
-                stage, repeat, f"It has the same {', '.join(keys)} as {self._place(earliest)}."
+                stage, repeat, f"It has the same {', '.join(keys)} as {self._origin(earliest)}."
             )
 
     def _refuse_staged(self, stage: sa.TableClause, number: int, reason: str) -> None:
@@ -221,11 +221,11 @@ class Loader:
         self.connection.execute(stage.delete().where(is_the_row))
 
     def _refuse(self, number: int, row: Record, reason: str) -> None:
-        self.rows.refuse(self._place(number), row, reason)
+        self.rows.refuse(self._origin(number), row, reason)
         self._refused += 1
 
-    def _place(self, number: int) -> str:
-        first, where = self._places[bisect_right(self._places, number, key=lambda place: place[0]) - 1]
+    def _origin(self, number: int) -> str:
+        first, where = self._origins[bisect_right(self._origins, number, key=lambda origin: origin[0]) - 1]
         return where(number - first)
 
 

@@ -86,7 +86,7 @@ class Postgres(Database):
     def is_transient(self, error: BaseException) -> bool:
         if state := getattr(error, "sqlstate", None):
             return bool(state.startswith(_TRANSIENT))
-        # A connection that fails has no code, only words.
+        # A failure to connect has no SQLSTATE, so its message decides.
         return isinstance(error, psycopg.OperationalError) and not _REFUSED.search(str(error))
 
     def begin(self, connection: sa.Connection, *, writes: bool) -> None:

@@ -154,7 +154,7 @@ def _with_decimals(batch: pa.RecordBatch) -> Chunk:
 
 
 def _widest(field: pa.Field) -> pa.Field:
-    """So that a table made from one day's sums holds the next day's."""
+    """Widen the type, so that a table created from today's values also holds larger ones later."""
     return field.with_type(pa.decimal128(MOST_DIGITS, field.type.scale))
 
 

@@ -43,7 +43,7 @@ def _equalities(tree: exp.Expr) -> Iterator[tuple[str, exp.Expr]]:
             columns = (column.name for column in tree.this.expressions)
             yield from zip(columns, values.expressions[0].expressions, strict=False)
     elif where := tree.args.get("where"):
-        # A row whose key is set becomes another row.
+        # An update that changes a key column touches the rows of both the old and the new key.
         assigned = {column.name.lower() for each in tree.expressions for column in each.find_all(exp.Column)}
         conditions = where.this.flatten() if isinstance(where.this, exp.And) else [where.this]
         for each in conditions:

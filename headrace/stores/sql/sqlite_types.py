@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from headrace.rows.text import as_text, plain
+from headrace.rows.text import as_text, simplest_layout
 from headrace.stores.sql import tables
 
 _EXACT_DIGITS = 15
@@ -60,7 +60,7 @@ def type_for(kind: pa.DataType) -> str:
 
 def storable(values: pa.Array) -> pa.Array:
     """As one of SQLite's own types. Times are written as its functions, and our parameters, write them."""
-    values = plain(values)
+    values = simplest_layout(values)
     kind = values.type
     if pa.types.is_boolean(kind) or (pa.types.is_integer(kind) and kind != pa.uint64()):
         return values.cast(pa.int64())

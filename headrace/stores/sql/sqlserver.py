@@ -251,7 +251,7 @@ class SqlServer(Database):
             try:
                 cursor.bulkcopy_arrow(str(table), batch, timeout=0, keep_nulls=True, table_lock=True)
             except (RuntimeError, ValueError) as error:
-                # The values have been checked, so without a number from the server it was the network.
+                # The values were checked already, so an error with no server error number is a network fault.
                 may_pass = self.is_transient(error) or (
                     isinstance(error, RuntimeError) and not _number(error)
                 )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _PAIR = re.compile(
     r"""[\s;]*([^=;]+)=\s*(?:\{((?:[^}]|\}\})*)\}\s*|"((?:[^"]|"")*)"\s*|'((?:[^']|'')*)'\s*|([^;]*))(?:;|\Z)"""
 )
-# By their letters alone, since every spelling with and without spaces is in use.
+# Keyed in lower case without spaces or underscores, since all those spellings are in use.
 _KEYWORDS = {
     **dict.fromkeys(("server", "datasource", "address", "addr", "networkaddress"), "Server"),
     **dict.fromkeys(("database", "initialcatalog"), "Database"),
@@ -96,7 +96,7 @@ class Login:
         import mssql_python
 
         if self.credential:
-            # The driver would report a failure to sign in as its own, without saying if it may pass.
+            # The driver would report a failure to sign in as its own, without saying if it is transient.
             identity.access_token(self.credential, _RESOURCE)
         provider: Any = self.credential
         try:

@@ -48,7 +48,7 @@ class Name:
         )
 
     def without_schemas(self) -> str:
-        """The name in SQLite, which has none: a default schema is dropped and any other joins the name."""
+        """The name for SQLite, which has no schemas: a default one is dropped, any other joins the name."""
         return self.name if (self.schema or "main").lower() in ("main", "dbo", "public") else str(self)
 
     def __str__(self) -> str:

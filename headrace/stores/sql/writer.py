@@ -111,7 +111,7 @@ class SqlWriter(Writer):
 
 
 def _takes_turns(load: Load) -> bool:
-    """Overlapping, loads that delete first would both keep their rows, and upserts insert a key twice."""
+    """Whether the load needs a lock. Without one, concurrent replaces or upserts would duplicate rows."""
     return load.mode != "append" or bool(load.before)
 
 

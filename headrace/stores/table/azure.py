@@ -26,7 +26,7 @@ class AzureTable(Service):
         self.what = f"The table '{name}' on the connection '{resolved.name}'"
 
     def tables(self) -> list[str]:
-        with suppress(HttpResponseError):  # A right to one table need not be a right to list them.
+        with suppress(HttpResponseError):  # Access to one table may not include listing tables.
             return [table.name for table in self.account.list_tables()]
         return []
 
@@ -37,7 +37,7 @@ class AzureTable(Service):
             except ResourceNotFoundError:
                 return False
             except HttpResponseError as error:
-                if error.status_code != 403:  # A right to write need not be a right to read.
+                if error.status_code != 403:  # The connection may be allowed to write but not to read.
                     raise
             return True
 

@@ -14,7 +14,7 @@ from headrace.datasets import Table
 from headrace.rows.names import find_name, listed, match_names
 from headrace.rows.source import Record
 from headrace.rows.stream import RowStream
-from headrace.rows.text import as_text, plain
+from headrace.rows.text import as_text, simplest_layout
 from headrace.stores.base import Load
 from headrace.stores.table.filters import in_utc
 from headrace.stores.table.service import PARTITION_KEY, ROW_KEY, TIMESTAMP
@@ -74,7 +74,7 @@ class Entities:
         names = [name.strip() for name in self.properties]
         for chunk in self.rows.chunks():
             batch, key = chunk.batch, self.rows.source.row_keys.get(chunk.file) or current_step().key
-            # Made from a key that a repeat has too, so that it writes to the same entities.
+            # Derived from the step's key, so that a repeat writes to the same entities.
             made_keys = map(f"{key}-{{:012}}".format, numbers[key])
             size = batch.num_rows
             partitions = (
@@ -132,7 +132,7 @@ def _problem_in_key(key: str | None) -> str | None:
 
 def _values(array: pa.Array) -> list[object]:
     """A type that Table Storage lacks, such as decimal, date or list, becomes text that loses nothing."""
-    array = plain(array)
+    array = simplest_layout(array)
     kind = array.type
     if pa.types.is_timestamp(kind):
         try:

@@ -20,7 +20,7 @@ from headrace.adf.tables import storage_table, table_name
 from headrace.core import clock
 from headrace.core.errors import Fail
 from headrace.core.redaction import redact
-from headrace.datasets import Csv, Excel, Files, Http, Json, Sink, Sql
+from headrace.datasets import Csv, Files, Http, Sink, Sql
 from headrace.engine.runtime import running
 from headrace.http.failures import reworded
 from headrace.stores.base import Load
@@ -142,7 +142,7 @@ class Copy(Runner):
             or self.arguments.get("create")
             or isinstance(self.sink, RestSink)
         )
-        is_untyped = isinstance(read, Csv | Excel | Json)
+        is_untyped = read is not None and (isinstance(read, Csv) or not read.has_column_types)
         types = {
             name: kind
             for name, kind in mapping.types.items()
