@@ -9,7 +9,7 @@ import azure.functions as func
 
 import orchestrators
 from activities.alert import AlertOnFailure
-from headrace.api import adf, callbacks
+from headrace.api import callbacks
 from headrace.api.routes import ROUTES
 from headrace.api.routing import register_routes
 from headrace.core.settings import project_folder
@@ -19,6 +19,7 @@ from headrace.triggers.collection import Triggers
 from headrace.triggers.concurrency import ConcurrencyCaps
 from headrace.triggers.file_watcher import TriggerFileWatcher
 from headrace.triggers.functions import NextWindow, register_triggers
+from orchestrators.adf import api as adf_api
 
 project = Project(
     # Runs in flight replay the hooks in this order, so add a new one at the end.
@@ -31,6 +32,6 @@ orchestrators.load(project, project_folder())
 app = df.DFApp(http_auth_level=func.AuthLevel.FUNCTION)
 register_routes(app, ROUTES)
 register_routes(app, callbacks.ROUTES)
-register_routes(app, adf.ROUTES)
+register_routes(app, adf_api.ROUTES)
 register_triggers(app, project.part(Triggers))
 register_engine(app, project)

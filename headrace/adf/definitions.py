@@ -39,6 +39,8 @@ class Factory:
 
     def __init__(self, documents: Iterable[Document] = ()) -> None:
         self.documents = list(documents)
+        self.files = {document.file for document in self.documents if document.file}
+        """What it was read from, relative to the project."""
         self._by_name: dict[tuple[Kind, str], list[Document]] = {}
         self._listed: dict[Kind, dict[str, Document]] = {kind: {} for kind in Kind}
         self._names: dict[Document, str] = {}

@@ -56,7 +56,10 @@ def load_factory(project: Path) -> Factory:
         pipelines = {document.name.lower() for document in exported if document.kind is Kind.PIPELINE}
         if not pipelines or not pipelines <= in_git:
             documents += exported
-    return Factory(documents)
+    factory = Factory(documents)
+    used = {file.parent for file in templates if str(file) in factory.files}
+    factory.files |= {str(file) for file in parameter_files if file.parent in used}
+    return factory
 
 
 def _json_files(project: Path) -> Iterator[Path]:

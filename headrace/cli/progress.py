@@ -12,7 +12,7 @@ from headrace.cli import common, text
 from headrace.cli.api import Api
 from headrace.cli.text import View
 from headrace.core.errors import Fail
-from headrace.engine.reruns.questions import NEEDS_CHOICE
+from headrace.engine.runtime.messages import NEEDS_CHOICE
 from headrace.state.records import UNFINISHED
 
 SECONDS_BETWEEN_LOOKS = 0.2

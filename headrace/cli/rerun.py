@@ -8,7 +8,8 @@ from headrace.cli import common, completion, progress, rerun_text
 from headrace.cli.api import Api, find_run, open_api
 from headrace.cli.text import View
 from headrace.core.errors import Fail
-from headrace.engine.reruns.questions import ALLOWANCES, NEEDS_CHOICE
+from headrace.engine.reruns.questions import ALLOWANCES
+from headrace.engine.runtime.messages import NEEDS_CHOICE
 
 _ROUTE = "POST runs/{runId}/rerun"
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from headrace.core.settings import is_set
-from headrace.engine.authoring.pipeline import CodePipeline, Findings, Pipeline
+from headrace.engine.authoring.inspection import Findings
+from headrace.engine.authoring.pipeline import CodePipeline, Pipeline
 from headrace.engine.authoring.project import current_project
 from headrace.local.app import App
 from headrace.local.host_json import check_host_json, host_json_of

@@ -9,7 +9,7 @@ from typing import Any
 from headrace.core.errors import did_you_mean
 from headrace.core.json_files import read_json
 from headrace.core.settings import app_folder
-from headrace.engine.authoring.pipeline import Findings
+from headrace.engine.authoring.inspection import Findings
 
 _DURABLE = "extensions.durableTask"
 # The documented keys of the sections that matter to Headrace. Other sections are not looked into.

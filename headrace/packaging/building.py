@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from headrace.core.errors import Fail
 from headrace.core.json_files import read_text
+from headrace.engine.authoring.project import current_project
 from headrace.engine.values import sealing_keys
 from headrace.local.checking import check_project
 from headrace.local.host_json import check_host_json, host_json_of
@@ -64,10 +65,11 @@ def _gather(project: Path, include: Iterable[Path], allow_secrets: bool) -> Pack
         raise Fail(" ".join(problems), "AppBroken")
     in_project = trial.try_project(project)
     read = in_project.paths_in(project)
-    app, adf = contents.app_files(), contents.adf_files(project)
+    app = contents.app_files()
+    definitions = contents.definition_files(project, current_project().definition_files)
     own = {
         name: file
-        for name, file in (contents.code_files(project, include, read) | adf).items()
+        for name, file in (contents.code_files(project, include, read) | definitions).items()
         if file != app.get(name)
     }
     if taken := [name for name in own if name.partition("/")[0] in contents.APP_PARTS]:
@@ -75,7 +77,7 @@ def _gather(project: Path, include: Iterable[Path], allow_secrets: bool) -> Pack
             f"The project's {taken[0]} would be mixed with Headrace's own files. Move it.", "NameTaken"
         )
     imported = contents.imported_modules(own)
-    unwanted = LOCAL_ONLY if adf else LOCAL_ONLY | _FOR_LOCALES
+    unwanted = LOCAL_ONLY if definitions else LOCAL_ONLY | _FOR_LOCALES
     requirements = requirements_for(project, unwanted - imported.keys())
     own_and_host = {**own, "host.json": host_json_of(project)}
     if not allow_secrets:

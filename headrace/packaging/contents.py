@@ -6,8 +6,6 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from headrace.adf import arm
-from headrace.adf.loading import load_factory
 from headrace.core.errors import Fail
 from headrace.core.json_files import read_json
 from headrace.core.settings import app_folder
@@ -35,13 +33,8 @@ def app_files() -> Contents:
     return {name: file for name, file in files.items() if not name.startswith(_LOCAL_ONLY)}
 
 
-def adf_files(project: Path) -> Contents:
-    files = {project / document.file for document in load_factory(project).documents if document.file}
-    templates = [file for file in files if arm.is_template(json_or_none(file))]
-    beside = {
-        other for file in templates for other in file.parent.iterdir() if other.suffix.lower() == ".json"
-    }
-    return _by_name(project, files | {file for file in beside if arm.is_parameter_file(json_or_none(file))})
+def definition_files(project: Path, names: Iterable[str]) -> Contents:
+    return _by_name(project, (project / name for name in names))
 
 
 def code_files(project: Path, extra: Iterable[Path], read_at_import: Iterable[Path]) -> Contents:

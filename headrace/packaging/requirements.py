@@ -11,7 +11,6 @@ import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from headrace.adf.definitions import at
 from headrace.core.errors import Fail
 from headrace.core.json_files import read_text
 from headrace.local.host_json import shipped_file
@@ -54,11 +53,11 @@ def _dependencies_in(file: Path, in_requirements: set[str]) -> Iterator[Requirem
     """The `[project] dependencies` of a pyproject.toml, which is where `uv add` writes."""
     try:
         document = tomllib.loads(read_text(file)) if file.exists() else {}
-        lines = msgspec.convert(at(document, "project", "dependencies") or [], list[str])
-        sources = msgspec.convert(at(document, "tool", "uv", "sources") or {}, dict[str, object])
+        lines = msgspec.convert(_at(document, "project", "dependencies") or [], list[str])
+        sources = msgspec.convert(_at(document, "tool", "uv", "sources") or {}, dict[str, object])
     except ValueError as error:
         raise Fail(f"pyproject.toml cannot be read: {error}. Correct it.", "BadRequirements") from None
-    if at(document, "project", "name") == _PROJECT:  # A clone, whose dependencies are the pins.
+    if _at(document, "project", "name") == _PROJECT:  # A clone, whose dependencies are the pins.
         return
     for number, line in enumerate(lines, 1):
         requirement = _parsed(line, f"pyproject.toml, dependency {number},")
@@ -133,3 +132,10 @@ def _refuse_conflicts(asked: list[Requirement], pins: dict[str, Requirement]) ->
             "Remove or widen that in pyproject.toml or requirements.txt.",
             "BadRequirements",
         )
+
+
+def _at(table: object, *keys: str) -> object:
+    """What lies down this path of a TOML document, or None."""
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from headrace.adf.definitions import at
 from headrace.core.json_files import read_text
 from headrace.core.redaction import has_credential
 from headrace.packaging.contents import json_or_none, python_nodes
@@ -56,7 +55,9 @@ def _secret_keys(node: object, key: str) -> Iterator[str]:
         for item in node:
             yield from _secret_keys(item, key)
     elif isinstance(node, dict):
-        is_secure = str(at(node, "type")).lower() == "securestring"
+        is_secure = any(
+            name.lower() == "type" and str(value).lower() == "securestring" for name, value in node.items()
+        )
         for name, value in node.items():
             is_own_value = name.lower() in ("value", "defaultvalue")
             if is_secure and is_own_value and isinstance(value, str) and _is_literal(value):

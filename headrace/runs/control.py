@@ -12,14 +12,14 @@ from durabletask.client import OrchestrationStatus
 from headrace.core import clock, settings
 from headrace.core.errors import Fail
 from headrace.core.stored import encode
+from headrace.engine.authoring.launch import CLAIM_SECONDS, hand_over_if_dropped, launch
 from headrace.engine.authoring.pipeline import Pipeline
 from headrace.engine.authoring.run import Trigger
+from headrace.engine.authoring.specs import make_spec
 from headrace.engine.reruns.questions import NeedsChoice, Request
 from headrace.engine.reruns.tree import latest_rerun
 from headrace.engine.runtime.client import Client
-from headrace.engine.runtime.launch import CLAIM_SECONDS, hand_over_if_dropped, launch
 from headrace.engine.runtime.messages import CANCEL_EVENT, OrchestrationFailed
-from headrace.engine.runtime.specs import make_spec
 from headrace.engine.values.packing import Values
 from headrace.runs.rerunning import Proposal
 from headrace.state import LAST, Entry, executing, records, state, stopping

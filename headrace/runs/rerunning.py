@@ -7,12 +7,13 @@ from uuid import uuid4
 from headrace.core import clock, codec, settings
 from headrace.core.errors import Fail, did_you_mean
 from headrace.engine.authoring.project import pipeline_named
+from headrace.engine.authoring.specs import make_spec
+from headrace.engine.functions.execution import read_now
 from headrace.engine.reruns import planning
 from headrace.engine.reruns.decisions import Verdict
 from headrace.engine.reruns.planning import Planner
 from headrace.engine.reruns.questions import AFRESH, ALLOWANCES, OVERWRITE, Choice, Question, Request
 from headrace.engine.reruns.tree import latest_rerun, load_tree
-from headrace.engine.runtime.specs import make_spec
 from headrace.engine.values.packing import Values
 from headrace.state import LAST, Entry, records, state
 from headrace.state.records import PlanRef, Repair, Rerun, RunRecord, RunSpec, StepRecord
@@ -44,7 +45,7 @@ class Proposal:
         if self.questions:
             return
         if request.reuse:
-            self._planner = Planner(latest, self.spec, from_step)
+            self._planner = Planner(latest, self.spec, read_now, from_step)
             self.questions = self._planner.questions
         elif OVERWRITE not in request.allow:
             self.questions = list(planning.overwrite_questions(latest, self.spec, load_tree(latest), None))

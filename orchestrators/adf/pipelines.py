@@ -16,8 +16,9 @@ from headrace.adf.options import Options
 from headrace.core.codec import DOCUMENT
 from headrace.core.errors import Fail
 from headrace.engine.authoring import children
+from headrace.engine.authoring.inspection import Findings
 from headrace.engine.authoring.parameters import Parameter, check_arguments
-from headrace.engine.authoring.pipeline import Findings, Pipeline
+from headrace.engine.authoring.pipeline import Pipeline
 from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import Run
 from headrace.engine.runtime import running

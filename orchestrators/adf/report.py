@@ -16,7 +16,8 @@ from headrace.adf.references import ANY, reads_of
 from headrace.adf.services import LinkedService, SettingNeeded
 from headrace.core.errors import Fail
 from headrace.core.settings import offline
-from headrace.engine.authoring.pipeline import Findings, Pipeline
+from headrace.engine.authoring.inspection import Findings
+from headrace.engine.authoring.pipeline import Pipeline
 from headrace.engine.authoring.project import pipeline_named
 from orchestrators.adf.activity_types import control_for, runner_for, type_of
 from orchestrators.adf.controls import variable_key

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 
-from headrace.api.adf import activity_runs, runs
+from orchestrators.adf.api import activity_runs, runs
 from tests.adf.documents import execute, fail, step, succeed, typed
 from tests.adf_api.clients import FACTORY, GROUP, where
 from tests.support.hosts import REPOSITORY, write_pipelines

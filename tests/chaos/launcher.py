@@ -77,7 +77,7 @@ def _live(life):
     os.dup2(log, 1)
     os.dup2(log, 2)
     # A run that was recorded and not handed over is picked up sooner, to keep the short run short.
-    resolve_name("headrace.engine.runtime.launch").CLAIM_SECONDS = 2
+    resolve_name("headrace.engine.authoring.launch").CLAIM_SECONDS = 2
     resolve_name("headrace.local.serving")._RECOVER_EVERY = 1
     if life.dies:
         moment, _, commit = life.dies.partition(" ")

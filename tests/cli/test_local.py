@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from headrace.cli import main
 from headrace.core import clock
+from headrace.engine.authoring import launch
 from headrace.engine.authoring.project import pipeline_named
-from headrace.engine.runtime import launch
 from headrace.runs import control
 from tests.cli.conftest import Cli
 from tests.support.hosts import HEADRACE, child_environment, open_host

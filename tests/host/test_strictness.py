@@ -9,7 +9,7 @@ from durabletask.client import OrchestrationStatus
 
 from headrace import pipeline_named
 from headrace.core import clock
-from headrace.engine.runtime import launch
+from headrace.engine.authoring import launch
 from headrace.runs import control
 from tests.support.hosts import open_host, write_pipelines
 from tests.support.processes import wait_until

@@ -5,13 +5,13 @@ from datetime import timedelta
 
 import pytest
 
-from headrace.api.adf.activity_runs import _tries
 from headrace.engine.functions import deliveries
 from headrace.runs import control, purge
 from headrace.state import executing
 from headrace.state.sqlite import SqliteState
 from headrace.state.stopping import still_running
 from headrace.triggers.functions import tick
+from orchestrators.adf.api.activity_runs import _tries
 from tests.stopping.helpers import cancel, statuses, until_shown
 from tests.support.hosts import HEADRACE, WAYS, child_environment, open_host
 from tests.support.processes import kill_tree, spawn, wait_until

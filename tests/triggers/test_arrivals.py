@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from headrace.core import clock
-from headrace.engine.runtime import launch
+from headrace.engine.authoring import launch
 from headrace.local import watching
 from headrace.local.serving import serving
 from headrace.runs import control

@@ -12,9 +12,8 @@ from headrace.core.ids import digest
 from headrace.core.options import Choices, Options, Retry
 from headrace.engine.authoring.declarations import declare, declared
 from headrace.engine.authoring.function_names import activity_function_name
-from headrace.engine.reruns.plan import guard_of
 from headrace.engine.runtime.instance import Instance, replay_broken
-from headrace.engine.runtime.messages import Call, Reply, from_wire, to_wire
+from headrace.engine.runtime.messages import Call, Reply, from_wire, guard_of, to_wire
 from headrace.engine.runtime.recall import reply_key
 from headrace.engine.runtime.steps import (
     OpenStep,

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.core.errors import Fail, Transient
 from headrace.core.ids import derived_id, digest
+from headrace.engine.authoring import format1
 from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.authoring.launch import launch
 from headrace.engine.authoring.project import current_project
 from headrace.engine.authoring.run import Trigger
-from headrace.engine.runtime import format1
+from headrace.engine.authoring.specs import make_spec
 from headrace.engine.runtime.client import durable_client
 from headrace.engine.runtime.instance import Instance, replay_broken
-from headrace.engine.runtime.launch import launch
 from headrace.engine.runtime.messages import OrchestrationFailed, Reply, from_wire, to_wire
 from headrace.engine.runtime.scheduler import Aborted
-from headrace.engine.runtime.specs import make_spec
 from headrace.engine.runtime.steps import (
     OpenStep,
     Pending,

@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from headrace.core.errors import Fail, StepFailed
 from headrace.core.options import Duration, in_seconds
-from headrace.engine.runtime import format1
+from headrace.engine.authoring import format1
 from headrace.engine.runtime.instance import Instance
 from headrace.engine.runtime.scheduler import Aborted, Beside, Branch, Trail
 from headrace.engine.runtime.steps import OpenStep, Pending, error_of, failure_of, named_step, timer, tracked

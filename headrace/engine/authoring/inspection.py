@@ -3,10 +3,9 @@
 import ast
 import inspect
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
-
-from headrace.engine.authoring.pipeline import CodePipeline, Findings
 
 _CLOCK = "differs on replay; use run.now"
 _RANDOM = "differs on replay; use run.new_id(), or move it into an activity"
@@ -21,15 +20,25 @@ _ADVICE = {
 }
 
 
-def inspect_pipeline(pipeline: CodePipeline[..., Any]) -> Findings:
+@dataclass
+class Findings:
+    """What `headrace check` reports about one pipeline."""
+
+    problems: list[str] = field(default_factory=list)
+    """Why it cannot run."""
+    warnings: list[str] = field(default_factory=list)
+    settings: list[str] = field(default_factory=list)
+    """The settings that it needs and that are not set."""
+
+
+def inspect_function(function: Callable[..., Any], file: str) -> Findings:
     findings = Findings()
     try:
-        lines, first_line = inspect.getsourcelines(pipeline.function)
+        lines, first_line = inspect.getsourcelines(function)
         tree = ast.parse(textwrap.dedent("".join(lines)))
     except (OSError, SyntaxError):
         return findings
-    file = pipeline.place.partition(":")[0]
-    for line, name in _outside_names(tree, pipeline.function.__globals__):
+    for line, name in _outside_names(tree, function.__globals__):
         for prefix, advice in _ADVICE.items():
             if f"{name}.".startswith(f"{prefix}."):
                 found = findings.problems if prefix == "asyncio" else findings.warnings

@@ -4,12 +4,12 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Concatenate, Protocol, Self, Unpack, overload
 
 from headrace.core.options import Choices, Options, Retry
 from headrace.engine.authoring import children
 from headrace.engine.authoring.function_names import function_name
+from headrace.engine.authoring.inspection import Findings, inspect_function
 from headrace.engine.authoring.parameters import Parameter, check_arguments, parameters_of
 from headrace.engine.authoring.run import Run
 from headrace.engine.runtime.steps import Pending
@@ -27,17 +27,6 @@ class Definition(Protocol):
 
     def graph(self) -> dict[str, Any] | None:
         """Its steps as `nodes` and their dependencies as `edges`, for the monitor to draw."""
-
-
-@dataclass
-class Findings:
-    """What `headrace check` reports about one pipeline."""
-
-    problems: list[str] = field(default_factory=list)
-    """Why it cannot run."""
-    warnings: list[str] = field(default_factory=list)
-    settings: list[str] = field(default_factory=list)
-    """The settings that it needs and that are not set."""
 
 
 class Pipeline[**P, R]:
@@ -117,9 +106,7 @@ class CodePipeline[**P, R](Pipeline[P, R]):
         return parameters_of(self.function)
 
     def findings(self) -> Findings:
-        from headrace.engine.authoring.inspection import inspect_pipeline
-
-        return inspect_pipeline(self)
+        return inspect_function(self.function, self.place.partition(":")[0])
 
 
 def _check_shape(function: Callable[..., Any]) -> None:

@@ -42,6 +42,8 @@ class Project:
         """The pipelines that come from files, by their names in lower case."""
         self.sources: list[PipelineSource] = []
         """Further pipelines, which may change while the app runs. Asking a source may do I/O."""
+        self.definition_files: list[str] = []
+        """The files other than Python that define pipelines or what they use, relative to the project."""
         self.broken: list[Broken] = []
         self.activities: list[Activity[..., Any]] = []
         self.extensions = extensions.Extensions()

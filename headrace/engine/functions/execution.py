@@ -15,19 +15,19 @@ from headrace.core.effects import Effect, noting_effects
 from headrace.core.errors import Fail, Transient
 from headrace.core.ids import digest
 from headrace.core.stop import Stop
+from headrace.engine.authoring import format1
 from headrace.engine.authoring.activity import Activity
 from headrace.engine.authoring.hooks import StandIns
 from headrace.engine.authoring.project import current_project
 from headrace.engine.functions import deliveries, watch
 from headrace.engine.functions.services import running_as
 from headrace.engine.reruns import writes
-from headrace.engine.reruns.questions import NEEDS_CHOICE
 from headrace.engine.reruns.reporters import only_reports
-from headrace.engine.reruns.touches import pack_effects
-from headrace.engine.runtime import format1, source_lines
+from headrace.engine.runtime import source_lines
 from headrace.engine.runtime.continuations import Continuation
-from headrace.engine.runtime.messages import Call, Reply, from_wire, to_wire
+from headrace.engine.runtime.messages import NEEDS_CHOICE, Call, Reply, from_wire, to_wire
 from headrace.engine.runtime.steps import shortened
+from headrace.engine.values.effects import pack_effects
 from headrace.engine.values.packing import Values, used_by_step
 from headrace.state.records import Error
 

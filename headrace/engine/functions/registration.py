@@ -11,7 +11,7 @@ from headrace.engine.authoring.pipeline import DEFINED_ELSEWHERE
 from headrace.engine.authoring.project import Project
 from headrace.engine.functions.execution import execute
 from headrace.engine.functions.run_orchestrator import run_orchestrator
-from headrace.engine.loops.shard import shard_orchestrator
+from headrace.engine.functions.shard_orchestrator import shard_orchestrator
 from headrace.engine.loops.sizes import SHARD_FUNCTION
 from headrace.engine.runtime.client import using_client
 

@@ -9,16 +9,15 @@ from durabletask import task
 
 from headrace.core.errors import Fail, StepFailed
 from headrace.core.ids import digest
+from headrace.engine.authoring import format1
+from headrace.engine.authoring.body import run_body, run_of
 from headrace.engine.authoring.project import current_project
+from headrace.engine.authoring.specs import queued_record
+from headrace.engine.functions.planning import plan_try
 from headrace.engine.reruns.plan import open_plan
-from headrace.engine.reruns.questions import NEEDS_CHOICE
-from headrace.engine.reruns.retrying import plan_try
-from headrace.engine.runtime import format1
-from headrace.engine.runtime.body import run_body, run_of
 from headrace.engine.runtime.instance import Instance, Orchestration, Scope
-from headrace.engine.runtime.messages import OrchestrationFailed, Reply, from_wire, to_wire
+from headrace.engine.runtime.messages import NEEDS_CHOICE, OrchestrationFailed, Reply, from_wire, to_wire
 from headrace.engine.runtime.scheduler import Aborted
-from headrace.engine.runtime.specs import queued_record
 from headrace.engine.runtime.steps import error_of, may_retry, pause_before_retry, timer, within
 from headrace.state.records import Error, PlanRef, Repair, RunRecord, RunSpec, Status, Try
 

@@ -11,9 +11,9 @@ from headrace.engine.reruns.failures import Links
 from headrace.engine.reruns.hazards import CleanUp
 from headrace.engine.reruns.plan import Expected, Page, ScopeEntry
 from headrace.engine.reruns.rehearsal import Rehearsal
-from headrace.engine.reruns.touches import pack_effects
 from headrace.engine.reruns.tree import Block, Node
 from headrace.engine.runtime.recall import Earlier
+from headrace.engine.values.effects import pack_effects
 from headrace.engine.values.packing import Values
 
 _MOST_STEPS_OF_A_LOOP_IN_ONE_PAGE = 1000

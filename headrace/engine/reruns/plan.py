@@ -12,11 +12,11 @@ from headrace.core.ids import digest
 from headrace.core.outages import shielded
 from headrace.core.stored import Record, encode
 from headrace.engine.reruns import questions
-from headrace.engine.reruns.questions import NEEDS_CHOICE, Choice, Question, Request
-from headrace.engine.reruns.touches import pack_effects, unpack_effects
+from headrace.engine.reruns.questions import Choice, Question, Request
 from headrace.engine.runtime.instance import Fatal
-from headrace.engine.runtime.messages import Guard
+from headrace.engine.runtime.messages import NEEDS_CHOICE, Guard, guard_of
 from headrace.engine.runtime.recall import Earlier, Plan
+from headrace.engine.values.effects import pack_effects, unpack_effects
 from headrace.engine.values.packing import Values, blob_prefix
 from headrace.state import state
 from headrace.state.records import PlanRef, RunSpec, StepRecord
@@ -82,13 +82,6 @@ def _page(group: str, plan_id: str, name: str) -> Page:
     if content is None and not name:
         raise Fail("The plan of this rerun is gone; its run was purged. Start a new run.", "ValueMissing")
     return Page() if content is None else msgspec.json.decode(zlib.decompress(content), type=Page)
-
-
-def guard_of(spec: RunSpec) -> Guard | None:
-    """For any step of a rerun, also of one that reuses nothing."""
-    if spec.repair is None:
-        return None
-    return Guard(rerun_id=spec.repair.run_id, allow=spec.repair.allow, since=spec.repair.since)
 
 
 def open_plan(values: Values, spec: RunSpec, ref: PlanRef, scope_id: str) -> Plan:

@@ -20,7 +20,7 @@ from headrace.engine.reruns.questions import (
     Question,
     listed,
 )
-from headrace.engine.reruns.rehearsal import Rehearsal
+from headrace.engine.reruns.rehearsal import ReadNow, Rehearsal
 from headrace.engine.reruns.touches import described
 from headrace.engine.reruns.tree import Block, Node, load_tree, store_tree
 from headrace.engine.runtime.messages import Reply
@@ -35,7 +35,9 @@ _KEEP_THEM = Choice("reuse them all the same", KEEP)
 class Planner:
     """Making one reads the records and rehearses. Nothing is stored until `store`."""
 
-    def __init__(self, earlier: RunRecord, spec: RunSpec, from_step: str | None = None) -> None:
+    def __init__(
+        self, earlier: RunRecord, spec: RunSpec, read_now: ReadNow, from_step: str | None = None
+    ) -> None:
         """`spec` is the rerun's, with its `repair`. `from_step` is a step's id."""
         assert spec.repair is not None
         self.id = uuid4().hex
@@ -43,6 +45,7 @@ class Planner:
         self._values = Values(spec.group)
         self._tree = load_tree(earlier)
         self._wishes = Wishes(spec.repair.allow, _outermost_whole(self._tree, from_step))
+        self._read_now = read_now
         self._reads: dict[str, Reply] = {}
         while self._go_round():
             pass
@@ -57,7 +60,9 @@ class Planner:
         """Decide and rehearse. True if that has shown something that calls for deciding again."""
         tree, wishes, allow = self._tree, self._wishes, self._repair.allow
         self._decisions = decisions = Decisions(tree, wishes)
-        self._rehearsal = rehearsal = Rehearsal(self.id, self._repair.run_id, decisions, self._reads)
+        self._rehearsal = rehearsal = Rehearsal(
+            self.id, self._repair.run_id, decisions, self._reads, self._read_now
+        )
         rehearsal.run(self._spec, tree)
         self._clean_up = CleanUp(tree, decisions)
         self._rewritten = list(hazards.kept_but_rewritten(tree, decisions, self._spec.lineage))

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.core.errors import Fail
-
-NEEDS_CHOICE = "RerunNeedsChoice"
+from headrace.engine.runtime.messages import NEEDS_CHOICE
 
 REPEAT, KEEP, OVERWRITE, REPAIRED = ALLOWANCES = ("repeat", "keep", "overwrite", "repaired")
 """The answers: run finished steps again; reuse them all the same; write over a later run's data; and

@@ -7,7 +7,7 @@ gives something else, shows as a finished step that was not asked for, before th
 
 import contextvars
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, cast
@@ -17,18 +17,20 @@ from durabletask import task
 from headrace.core import clock
 from headrace.core.options import Options
 from headrace.engine.authoring.activity import Activity
-from headrace.engine.functions import execution
+from headrace.engine.authoring.body import run_body
 from headrace.engine.loops.items import item_key
 from headrace.engine.reruns.decisions import Decisions, Verdict, has_written
 from headrace.engine.reruns.plan import new_item_id
 from headrace.engine.reruns.tree import Block, Node
-from headrace.engine.runtime.body import run_body
 from headrace.engine.runtime.instance import Fatal, Instance, Scope
 from headrace.engine.runtime.messages import Call, Reply
 from headrace.engine.runtime.recall import Earlier, Plan
 from headrace.engine.runtime.scheduler import Future
 from headrace.engine.runtime.steps import OpenStep
 from headrace.state.records import Error, PlanRef, RunSpec, StepRecord
+
+type ReadNow = Callable[[Activity[..., Any], Call], Reply | None]
+"""Runs a step at once. It gives None for one that would do more than read."""
 
 _MAY_ONLY_READ = ("lookup", "get_metadata", "getmetadata", "sql", "script")
 
@@ -43,7 +45,9 @@ class _Context:
 
 
 class Rehearsal:
-    def __init__(self, plan_id: str, run_id: str, decisions: Decisions, reads: dict[str, Reply]) -> None:
+    def __init__(
+        self, plan_id: str, run_id: str, decisions: Decisions, reads: dict[str, Reply], read_now: ReadNow
+    ) -> None:
         """`reads` has the answers of the reads that have been made, and is added to."""
         self.plan_id = plan_id
         self.places: dict[Node, str] = {}
@@ -55,6 +59,7 @@ class Rehearsal:
         self.never_reused: set[str] = set()
         self.read_only: list[Node] = []
         self._run_id, self._decisions, self._reads = run_id, decisions, reads
+        self._read_now = read_now
 
     def run(self, spec: RunSpec, block: Block) -> None:
         context = cast(task.OrchestrationContext, _Context(self._run_id, clock.now()))
@@ -90,7 +95,7 @@ class Rehearsal:
             self.run(spec, node.blocks[0])
 
     async def unrecorded(self, target: Activity[..., Any], call: Call) -> Reply:
-        return execution.read_now(target, call) or await Future[Reply]()
+        return self._read_now(target, call) or await Future[Reply]()
 
     def _note_options(self, node: Node, options: Options) -> None:
         if not options.reuse:
@@ -102,7 +107,7 @@ class Rehearsal:
         self, step: OpenStep, plan: "_Rehearsed", target: Activity[..., Any], call: Call, before: Node | None
     ) -> bool:
         """Give the step a new answer, if it turns out to be a plain read. The code sees the old time."""
-        if (reply := self._reads.get(call.step_id) or execution.read_now(target, call)) is None:
+        if (reply := self._reads.get(call.step_id) or self._read_now(target, call)) is None:
             return False
         self._reads[call.step_id] = reply
         if reply.error:

@@ -3,20 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
-import msgspec
-
 from headrace.core.effects import Effect
-from headrace.engine.values.packing import Values
-
-_decode = msgspec.json.Decoder(list[Effect]).decode
-
-
-def pack_effects(values: Values, effects: Iterable[Effect]) -> str:
-    return values.pack_text(msgspec.json.encode(list(effects)).decode())
-
-
-def unpack_effects(values: Values, stored: str) -> list[Effect]:
-    return _decode(values.unpack_text(stored))
 
 
 def get_in_each_others_way(one: Effect, other: Effect) -> bool:

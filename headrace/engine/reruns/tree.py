@@ -8,9 +8,9 @@ import msgspec
 
 from headrace.core.effects import Effect
 from headrace.core.ids import digest
+from headrace.engine.authoring import format1
 from headrace.engine.reruns.plan import blob_name
-from headrace.engine.reruns.touches import unpack_effects
-from headrace.engine.runtime import format1
+from headrace.engine.values.effects import unpack_effects
 from headrace.engine.values.packing import Values
 from headrace.engine.values.sealing import seal, unseal
 from headrace.state import LAST, records, state

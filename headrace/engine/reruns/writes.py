@@ -12,9 +12,10 @@ from headrace.core.ids import digest
 from headrace.core.outages import shielded
 from headrace.core.stored import Record, encode
 from headrace.engine.reruns import questions
-from headrace.engine.reruns.questions import NEEDS_CHOICE, Choice, Question, Request
-from headrace.engine.reruns.touches import described, get_in_each_others_way, unpack_effects
-from headrace.engine.runtime.messages import Call
+from headrace.engine.reruns.questions import Choice, Question, Request
+from headrace.engine.reruns.touches import described, get_in_each_others_way
+from headrace.engine.runtime.messages import NEEDS_CHOICE, Call
+from headrace.engine.values.effects import unpack_effects
 from headrace.engine.values.packing import Values
 from headrace.state import LAST, Entry, state
 

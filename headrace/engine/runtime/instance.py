@@ -16,12 +16,11 @@ from headrace.engine.runtime import sdk, source_lines
 from headrace.engine.runtime.messages import CANCEL_EVENT, Call, OrchestrationFailed, Reply
 from headrace.engine.runtime.recall import Plan, Playback, ShardLog
 from headrace.engine.runtime.scheduler import Branch, ForeignAwait, Future, Scheduler
-from headrace.engine.values.packing import Values
+from headrace.engine.values.packing import Values, pipeline_values
 from headrace.state.journal import Journal
 from headrace.state.records import Error, RunSpec, StepRecord
 
 if TYPE_CHECKING:
-    from headrace.engine.authoring.activity import Activity
     from headrace.engine.runtime.steps import OpenStep
 
 type Orchestration = Generator[task.Task[Any], Any, dict[str, Any]]
@@ -130,13 +129,13 @@ def _chain(raised: BaseException) -> list[BaseException]:
 
 
 class Rehearsing(Protocol):
-    """Stands in for the outside world while a rerun is being planned."""
+    """Stands in for the outside world while a rerun is being planned. `target` is an Activity."""
 
-    async def activity(self, step: "OpenStep", target: "Activity[..., Any]", call: Call) -> None: ...
+    async def activity(self, step: "OpenStep", target: Any, call: Call) -> None: ...
 
     async def child(self, step: "OpenStep", options: Options, spec: RunSpec) -> None: ...
 
-    async def unrecorded(self, target: "Activity[..., Any]", call: Call) -> Reply: ...
+    async def unrecorded(self, target: Any, call: Call) -> Reply: ...
 
 
 _current: ContextVar["Instance"] = ContextVar("headrace_instance")
@@ -320,6 +319,7 @@ class Instance:
 
     def _run_ready(self) -> task.Task[None]:
         token, role = _current.set(self), outages.running.set("pipeline")
+        lent = pipeline_values.set(self.values)
         self.values.replaying = self.context.is_replaying
         try:
             return self.scheduler.run_ready()
@@ -333,6 +333,7 @@ class Instance:
             code = fault.code if isinstance(fault, Fail) else type(fault).__name__
             raise Fatal(code, self.values.redact(str(fault))) from None
         finally:
+            pipeline_values.reset(lent)
             outages.running.reset(role)
             _current.reset(token)
 

@@ -10,6 +10,7 @@ from headrace.core.versions import refuse_newer
 from headrace.state.records import FORMAT, Error, PlanRef, RunSpec
 
 CANCEL_EVENT = "cancel"
+NEEDS_CHOICE = "RerunNeedsChoice"
 
 
 class OrchestrationFailed(Exception):
@@ -36,6 +37,13 @@ class Guard(Record):
     """Nothing that gets in the way of these effects, which belong to reused steps that came later."""
     emptied: str | None = None
     """No reading of what these effects removed, which belong to the clean-up after the failure."""
+
+
+def guard_of(spec: RunSpec) -> Guard | None:
+    """For any step of a rerun, also of one that reuses nothing."""
+    if spec.repair is None:
+        return None
+    return Guard(rerun_id=spec.repair.run_id, allow=spec.repair.allow, since=spec.repair.since)
 
 
 class Call(Record):

@@ -13,7 +13,6 @@ from headrace.core import codec
 from headrace.core.errors import Fail, StepFailed, Transient
 from headrace.core.options import Retry
 from headrace.core.redaction import MASK, SHORTEST_SECRET, mask
-from headrace.engine.reruns.questions import NEEDS_CHOICE
 from headrace.engine.runtime import source_lines
 from headrace.engine.runtime.instance import (
     Fatal,
@@ -23,7 +22,7 @@ from headrace.engine.runtime.instance import (
     foreign_await,
     replay_broken,
 )
-from headrace.engine.runtime.messages import Reply
+from headrace.engine.runtime.messages import NEEDS_CHOICE, Reply
 from headrace.engine.runtime.recall import Earlier
 from headrace.engine.runtime.scheduler import Aborted, Future
 from headrace.state.records import OWN_FAILURE, Attempt, Error, Status, StepRecord

@@ -217,6 +217,8 @@ def _check_size(text: str) -> None:
         )
 
 
+pipeline_values: ContextVar[Values] = ContextVar("headrace_pipeline_values")
+"""Those of the run whose pipeline code is running."""
 _of_step: ContextVar[Values] = ContextVar("headrace_step_values")
 
 

@@ -7,9 +7,14 @@ from typing import Any, NoReturn, Self, overload
 from headrace.core import codec, outages
 from headrace.core.current_step import current_step
 from headrace.core.redaction import MASK
-from headrace.engine.runtime.instance import current_instance
 from headrace.engine.values import secret_texts
-from headrace.engine.values.packing import Values, open_page, running_step_values, step_values
+from headrace.engine.values.packing import (
+    Values,
+    open_page,
+    pipeline_values,
+    running_step_values,
+    step_values,
+)
 from headrace.rows.names import match_names
 
 _PAGE = 1000
@@ -73,7 +78,7 @@ class _Page:
 
     def _reader(self, step: Values | None) -> Values:
         if outages.running.get() == "pipeline":
-            return current_instance().values
+            return pipeline_values.get()
         return running_step_values() or step or Values(self._group)
 
     def shown(self, offset: int) -> Any:

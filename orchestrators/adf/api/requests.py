@@ -11,7 +11,7 @@ PROVIDER = "Microsoft.DataFactory"
 
 
 @dataclass(frozen=True)
-class Call:
+class ApiRequest:
     request: func.HttpRequest
     client: Client
     subscription: str = ""

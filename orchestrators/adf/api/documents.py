@@ -10,11 +10,11 @@ from headrace.adf.definitions import Document, Kind
 from headrace.adf.library import library
 from headrace.adf.masking import masked
 from headrace.adf.saved import Definitions, Key, Saved
-from headrace.api.adf.calls import PROVIDER, Call
 from headrace.core import codec, settings
 from headrace.core.ids import digest
 from headrace.engine.authoring.parameters import NO_DEFAULT, Parameter
 from headrace.engine.authoring.pipeline import Pipeline
+from orchestrators.adf.api.requests import PROVIDER, ApiRequest
 
 _ADF_TYPES = {"integer": "Int", "number": "Float", "boolean": "Bool", "array": "Array", "object": "Object"}
 
@@ -31,7 +31,7 @@ class Resource:
         is_service = self.key.collection == "linkedservices"
         return dict(masked(self.body, is_service=is_service, secret_names=secret_names))
 
-    def view(self, call: Call, secret_names: Collection[str]) -> dict[str, Any]:
+    def view(self, call: ApiRequest, secret_names: Collection[str]) -> dict[str, Any]:
         factory, collection, name = self.key
         body = self.shown(secret_names)
         if not collection:

@@ -13,13 +13,13 @@ from headrace.adf.loading import DEEPEST_JSON, is_deeper
 from headrace.adf.masking import unmasked
 from headrace.adf.options import InvalidDefinition
 from headrace.adf.saved import Definitions, Key, Saved
-from headrace.api.adf.calls import Call
-from headrace.api.adf.documents import Resource, find, keys_in
-from headrace.api.adf.lost_types import restore_types
 from headrace.api.routing import json_object, json_response
 from headrace.core import settings
 from headrace.core.errors import Fail, did_you_mean
 from headrace.engine.authoring.project import current_project
+from orchestrators.adf.api.documents import Resource, find, keys_in
+from orchestrators.adf.api.lost_types import restore_types
+from orchestrators.adf.api.requests import ApiRequest
 
 IN_A_PAGE = 50
 LARGEST_DEFINITION = 4 * 2**20
@@ -31,7 +31,7 @@ _OF_A_FACTORY = ("location", "tags", "identity")
 _SET_BY_THE_SERVICE = ("provisioningState", "version", "createTime")
 
 
-def get(call: Call) -> func.HttpResponse:
+def get(call: ApiRequest) -> func.HttpResponse:
     definitions = library().saved.current()
     view = _view(call, definitions, existing(definitions, _key(call)))
     if _names_version(call.request.headers.get("If-None-Match"), view):
@@ -49,18 +49,18 @@ def existing(definitions: Definitions, key: Key) -> Resource:
     raise Fail(f"There is no {_described(key)}{within}.{did_you_mean(key.name, others)}", "NotFound")
 
 
-def list_collection(call: Call) -> func.HttpResponse:
+def list_collection(call: ApiRequest) -> func.HttpResponse:
     definitions = library().saved.current()
     return _page(call, definitions, keys_in(definitions, call.factory, call.collection))
 
 
-def list_factories(call: Call) -> func.HttpResponse:
+def list_factories(call: ApiRequest) -> func.HttpResponse:
     definitions = library().saved.current()
     keys = [saved.key for saved in library().in_use(definitions) if not saved.key.collection]
     return _page(call, definitions, keys or [Key(settings.factory_name(), "", "")])
 
 
-def _page(call: Call, definitions: Definitions, keys: Iterable[Key]) -> func.HttpResponse:
+def _page(call: ApiRequest, definitions: Definitions, keys: Iterable[Key]) -> func.HttpResponse:
     """The token is the next name, so deleting what has been listed skips nothing."""
     # In hex, since Microsoft's client escapes the link's query a second time.
     by_token = {(key.name or key.factory).casefold().encode().hex(): key for key in keys}
@@ -74,12 +74,12 @@ def _page(call: Call, definitions: Definitions, keys: Iterable[Key]) -> func.Htt
     return json_response(page)
 
 
-def put(call: Call) -> func.HttpResponse:
+def put(call: ApiRequest) -> func.HttpResponse:
     body = _body(call)
     return _save(call, lambda old: unmasked(body, old and old.body))
 
 
-def update_factory(call: Call) -> func.HttpResponse:
+def update_factory(call: ApiRequest) -> func.HttpResponse:
     changes = _body(call)
 
     def merged(old: Resource | None) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def update_factory(call: Call) -> func.HttpResponse:
     return _save(call, merged)
 
 
-def _body(call: Call) -> dict[str, Any]:
+def _body(call: ApiRequest) -> dict[str, Any]:
     what = f"The {_described(_key(call))}"
     if len(call.request.get_body()) > LARGEST_DEFINITION:
         raise Fail(f"{what} is over {LARGEST_DEFINITION // 2**20} MB. Split it.", "BodyTooLarge")
@@ -113,7 +113,7 @@ def _body(call: Call) -> dict[str, Any]:
     return {**{name: sent[name] for name in _OF_A_FACTORY if name in sent}, "properties": own}
 
 
-def _save(call: Call, body_for: Callable[[Resource | None], dict[str, Any]]) -> func.HttpResponse:
+def _save(call: ApiRequest, body_for: Callable[[Resource | None], dict[str, Any]]) -> func.HttpResponse:
     key = _key(call)
 
     def change(definitions: Definitions) -> Saved | None:
@@ -164,7 +164,7 @@ def _check_name(key: Key) -> None:
             raise _defined_in_project(key, "a file that does not load")
 
 
-def delete(call: Call) -> func.HttpResponse:
+def delete(call: ApiRequest) -> func.HttpResponse:
     key, log = _key(call), library().saved
     definitions = log.current()
     old = find(definitions, key)
@@ -195,7 +195,7 @@ def _remove(key: Key, check: Callable[[Definitions], None]) -> bool:
     return was_there
 
 
-def _check_conditions(call: Call, definitions: Definitions, old: Resource | None) -> None:
+def _check_conditions(call: ApiRequest, definitions: Definitions, old: Resource | None) -> None:
     wanted, unwanted = (call.request.headers.get(name) for name in ("If-Match", "If-None-Match"))
     view = _view(call, definitions, old) if old and (wanted or unwanted) else None
     what = f"The {_described(_key(call))}"
@@ -215,11 +215,11 @@ def _etag_header(view: dict[str, Any]) -> dict[str, str]:
     return {"ETag": f'"{at(view, "etag")}"'}
 
 
-def _view(call: Call, definitions: Definitions, resource: Resource) -> dict[str, Any]:
+def _view(call: ApiRequest, definitions: Definitions, resource: Resource) -> dict[str, Any]:
     return resource.view(call, library().secure_parameters(definitions))
 
 
-def _key(call: Call) -> Key:
+def _key(call: ApiRequest) -> Key:
     return Key(call.factory, call.collection, call.name)
 
 

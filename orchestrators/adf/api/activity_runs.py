@@ -9,9 +9,6 @@ from typing import Any, NamedTuple
 import azure.functions as func
 
 from headrace.adf.definitions import at
-from headrace.api.adf.calls import Call
-from headrace.api.adf.queries import Field, Query, answer, bad_token
-from headrace.api.adf.runs import pipeline_name
 from headrace.api.routing import json_object
 from headrace.core.ids import derived_id
 from headrace.engine.runtime.steps import TIMED_OUT
@@ -20,6 +17,9 @@ from headrace.runs import control, views
 from headrace.state import LAST, records
 from headrace.state.records import Error, RunRecord, StepRecord
 from headrace.state.stopping import Aftermath
+from orchestrators.adf.api.queries import Field, Query, answer, bad_token
+from orchestrators.adf.api.requests import ApiRequest
+from orchestrators.adf.api.runs import pipeline_name
 
 IN_A_PAGE = 1000
 LARGEST_VALUE = 4 * 2**20
@@ -66,7 +66,7 @@ _FIELDS: dict[str, Field[_Try]] = {
 }
 
 
-def query_activity_runs(call: Call) -> func.HttpResponse:
+def query_activity_runs(call: ApiRequest) -> func.HttpResponse:
     run = control.current_run(call.client, call.name)
     query = Query(json_object(call.request), _FIELDS, lambda tried: tried.end or tried.start)
     if not (token := re.fullmatch(r"([0-9.]{0,480})\+([0-9]{1,9})", query.token or "+0")):
@@ -108,7 +108,7 @@ def _tries(run: RunRecord, start: str) -> Iterator[_Try]:
         yield _Try(step, len(earlier), True, status, began, step.end, step.error)
 
 
-def _view(call: Call, run: RunRecord, tried: _Try, values: Values) -> dict[str, Any]:
+def _view(call: ApiRequest, run: RunRecord, tried: _Try, values: Values) -> dict[str, Any]:
     step, error = tried.step, tried.error
     shown = views.step_view(step, values, largest=LARGEST_VALUE)
     is_code = run.spec.definition is None

@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 import azure.functions as func
 
-from headrace.api.adf import activity_runs, resources, runs
-from headrace.api.adf.calls import PROVIDER, Call
 from headrace.api.routing import Route, error_response, json_response
 from headrace.core.errors import Fail
 from headrace.core.redaction import redact
 from headrace.engine.runtime.client import Client
+from orchestrators.adf.api import activity_runs, resources, runs
+from orchestrators.adf.api.requests import PROVIDER, ApiRequest
 
-type Operation = Callable[[Call], func.HttpResponse]
+type Operation = Callable[[ApiRequest], func.HttpResponse]
 
 _NAME = "(?P<name>[^/]+)"
 _FACTORIES = (
@@ -59,7 +59,7 @@ def _answer(request: func.HttpRequest, client: Client) -> func.HttpResponse:
             if method == request.method and (found := re.fullmatch(pattern, path, re.IGNORECASE)):
                 parts = found.groupdict(default="")
                 parts["collection"] = parts.get("collection", "").lower()
-                return operation(Call(request, client, **parts))
+                return operation(ApiRequest(request, client, **parts))
         raise _not_supported(request.method, path)
     except Fail as error:
         body = {

@@ -1,5 +1,5 @@
 """Azure Data Factory's management API, so that scripts written for it keep working."""
 
-from headrace.api.adf.routes import ROUTES
+from orchestrators.adf.api.routes import ROUTES
 
 __all__ = ["ROUTES"]

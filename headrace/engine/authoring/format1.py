@@ -11,9 +11,9 @@ from headrace.core.ids import digest
 from headrace.core.outages import shielded
 from headrace.core.stored import Record
 from headrace.engine.authoring.activity import internal_activity
-from headrace.engine.reruns.touches import pack_effects
 from headrace.engine.runtime.instance import Instance
 from headrace.engine.runtime.steps import OpenStep
+from headrace.engine.values.effects import pack_effects
 from headrace.engine.values.packing import Values
 from headrace.state import records, state
 from headrace.state.records import OWN_FAILURE, RunRecord, StepRecord

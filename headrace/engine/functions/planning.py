@@ -4,6 +4,7 @@ import msgspec
 
 from headrace.core.errors import Fail, Transient
 from headrace.engine.authoring.activity import internal_activity
+from headrace.engine.functions.execution import read_now
 from headrace.engine.reruns.planning import Planner
 from headrace.engine.reruns.questions import Request
 from headrace.engine.runtime.messages import from_wire
@@ -23,7 +24,7 @@ def plan_try(run_id: str, of: str, spec: dict[str, object]) -> tuple[str | None,
     from_step = wanted.rerun.from_step if wanted.rerun and of != run_id else None
     if of == run_id:
         earlier.summary = msgspec.structs.replace(earlier.summary, status="Failed")
-    planner = Planner(earlier, wanted, from_step)
+    planner = Planner(earlier, wanted, read_now, from_step)
     if outage := planner.outage:
         raise Transient(outage.message, outage.code)
     if planner.questions:

@@ -13,9 +13,6 @@ from headrace.adf.expressions.values import to_text
 from headrace.adf.library import library
 from headrace.adf.saved import Key
 from headrace.adf.triggers import opened_arguments
-from headrace.api.adf.calls import Call
-from headrace.api.adf.queries import Field, Query, answer, bad_token
-from headrace.api.adf.resources import existing
 from headrace.api.routing import json_object, json_response
 from headrace.core import clock
 from headrace.core.errors import Fail
@@ -24,6 +21,9 @@ from headrace.engine.reruns.questions import NeedsChoice
 from headrace.runs import control, listing, views
 from headrace.state import records, state
 from headrace.state.records import RunRecord, RunSummary
+from orchestrators.adf.api.queries import Field, Query, answer, bad_token
+from orchestrators.adf.api.requests import ApiRequest
+from orchestrators.adf.api.resources import existing
 
 IN_A_PAGE = 100
 LONGEST_RUN = 45 * 86_400
@@ -37,7 +37,7 @@ type _Page = tuple[list[RunSummary], str | None]
 _READS_AT_ONCE = 8
 
 
-def create_run(call: Call) -> func.HttpResponse:
+def create_run(call: ApiRequest) -> func.HttpResponse:
     found = existing(library().saved.current(), Key(call.factory, "pipelines", call.name))
     name = found.saved.listed if found.saved else found.key.name
     query = call.query
@@ -61,11 +61,11 @@ def create_run(call: Call) -> func.HttpResponse:
     return json_response({"runId": run_id})
 
 
-def get_run(call: Call) -> func.HttpResponse:
+def get_run(call: ApiRequest) -> func.HttpResponse:
     return json_response(_view(call, control.current_run(call.client, call.name)))
 
 
-def cancel_run(call: Call) -> func.HttpResponse:
+def cancel_run(call: ApiRequest) -> func.HttpResponse:
     control.cancel_run(call.client, call.name)
     return func.HttpResponse(status_code=200)
 
@@ -92,7 +92,7 @@ def _last_updated(run: RunSummary) -> float:
     return run.end or run.start or run.created
 
 
-def _view(call: Call, run: RunRecord) -> dict[str, Any]:
+def _view(call: ApiRequest, run: RunRecord) -> dict[str, Any]:
     summary = run.summary
     parameters = views.run_view(run, with_steps=False)["parameters"]
     # Where all are hidden, not even their names are shown.
@@ -123,7 +123,7 @@ def _view(call: Call, run: RunRecord) -> dict[str, Any]:
     }
 
 
-def query_runs(call: Call) -> func.HttpResponse:
+def query_runs(call: ApiRequest) -> func.HttpResponse:
     fields: dict[str, Field[RunSummary]] = {
         "PipelineName": lambda run: pipeline_name(run.pipeline, call.factory),
         "Status": lambda run: run.status,
@@ -168,7 +168,7 @@ def _in_other_order(query: Query[RunSummary], candidates: _Candidates) -> _Page:
 
 
 def _candidates(
-    call: Call, query: Query[RunSummary], pipelines: list[str], statuses: list[str], start: str | None
+    call: ApiRequest, query: Query[RunSummary], pipelines: list[str], statuses: list[str], start: str | None
 ) -> Iterator[RunSummary]:
     """The factory's runs that the index cannot rule out, newest first from that key on."""
     definitions, factory = library().saved.current(), call.factory.casefold()
@@ -194,7 +194,7 @@ def _moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(min(max(seconds, 0), 9e9), UTC)
 
 
-def _views(call: Call, listed: Iterable[RunSummary]) -> list[dict[str, Any]]:
+def _views(call: ApiRequest, listed: Iterable[RunSummary]) -> list[dict[str, Any]]:
     def view(summary: RunSummary) -> dict[str, Any] | None:
         run = records.load_run(summary.id)  # A purge may just have removed it.
         return _view(call, run) if run else None

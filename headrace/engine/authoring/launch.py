@@ -6,9 +6,9 @@ from headrace.core import clock, codec
 from headrace.core.errors import Fail
 from headrace.core.stored import encode
 from headrace.engine.authoring.project import current_project
+from headrace.engine.authoring.specs import queued_record
 from headrace.engine.runtime.client import Client
 from headrace.engine.runtime.messages import to_wire
-from headrace.engine.runtime.specs import queued_record
 from headrace.state import Entry, records, state
 from headrace.state.records import RunRecord, RunSpec
 
