@@ -1,30 +1,73 @@
 """The routes that list what the app can run, and what starts it."""
 
-from typing import Any
+from typing import Annotated, Any, NotRequired, TypedDict, cast
 
-import azure.functions as func
+from msgspec import Meta
 
-from headrace.api.routing import Route, json_response
+from headrace.api.operations import operation
 from headrace.core import codec
 from headrace.core.redaction import redact
-from headrace.engine.authoring.parameters import NO_DEFAULT, Parameter
+from headrace.engine.authoring.parameters import NO_DEFAULT
+from headrace.engine.authoring.parameters import Parameter as Declared
 from headrace.engine.authoring.pipeline import Pipeline
 from headrace.engine.authoring.project import current_project
-from headrace.engine.runtime.client import Client
 from headrace.engine.values.packing import Values
-from headrace.runs.views import View
+from headrace.runs.responses import Kind, Time
 from headrace.triggers.overview import describe_triggers
 
 
-def list_pipelines(_request: func.HttpRequest, _: Client) -> func.HttpResponse:
-    return json_response(pipelines_view())
+class Parameter(TypedDict):
+    name: str
+    type: str
+    schema: Annotated[dict[str, Any], Meta(description="The JSON Schema of its value.")]
+    required: bool
+    secret: bool
+    default: NotRequired[Annotated[Any, Meta(description="Left out for a secret.")]]
 
 
-def list_triggers(_request: func.HttpRequest, _: Client) -> func.HttpResponse:
-    return json_response({"triggers": describe_triggers()})
+class ListedPipeline(TypedDict):
+    name: str
+    kind: Kind
+    description: str
+    parameters: list[Parameter]
+    problem: NotRequired[Annotated[str, Meta(description="Why its parameters cannot be listed.")]]
 
 
-def pipelines_view() -> View:
+class BrokenFile(TypedDict):
+    name: str
+    problem: str
+
+
+class Pipelines(TypedDict):
+    pipelines: list[ListedPipeline]
+    broken: Annotated[list[BrokenFile], Meta(description="Files that cannot be loaded.")]
+
+
+class Trigger(TypedDict):
+    name: str
+    kind: Annotated[str, Meta(description="Schedule, Window or FileArrival.")]
+    pipeline: str
+    description: str
+    enabled: bool
+    lastFiring: Time | None
+    nextFiring: Time | None
+    lastRunId: str | None
+    problem: str | None
+
+
+class Triggers(TypedDict):
+    triggers: list[Trigger]
+
+
+@operation("GET triggers", "listTriggers")
+def list_triggers() -> Triggers:
+    """List the triggers"""
+    return {"triggers": cast(list[Trigger], describe_triggers())}
+
+
+@operation("GET pipelines", "listPipelines")
+def list_pipelines() -> Pipelines:
+    """List the pipelines"""
     found = sorted(current_project().pipelines(), key=lambda pipeline: pipeline.name.casefold())
     return {
         "pipelines": [_pipeline_view(pipeline) for pipeline in found],
@@ -32,18 +75,20 @@ def pipelines_view() -> View:
     }
 
 
-def _pipeline_view(pipeline: Pipeline[..., Any]) -> View:
-    view = {"name": pipeline.name, "kind": pipeline.kind, "description": pipeline.description}
+def _pipeline_view(pipeline: Pipeline[..., Any]) -> ListedPipeline:
+    view = ListedPipeline(
+        name=pipeline.name, kind=cast(Kind, pipeline.kind), description=pipeline.description, parameters=[]
+    )
     try:
         parameters = pipeline.parameters
     except NameError as error:  # Annotations are resolved on first use; one bad one must not hide the rest.
-        return {**view, "parameters": [], "problem": f"A parameter's type cannot be found: {error}."}
+        return {**view, "problem": f"A parameter's type cannot be found: {error}."}
     all_secret = pipeline.chosen.secret_input
     return {**view, "parameters": [_parameter_view(each, each.secret or all_secret) for each in parameters]}
 
 
-def _parameter_view(parameter: Parameter, secret: bool) -> View:
-    view = {
+def _parameter_view(parameter: Declared, secret: bool) -> Parameter:
+    view: Parameter = {
         "name": parameter.name,
         "type": parameter.type_name,
         "schema": parameter.schema(),
@@ -58,4 +103,4 @@ def _parameter_view(parameter: Parameter, secret: bool) -> View:
         return view
 
 
-ROUTES = [Route("GET", "pipelines", list_pipelines), Route("GET", "triggers", list_triggers)]
+ROUTES = [list_pipelines, list_triggers]

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,11 +25,14 @@ _STATUS_OF_CODE = {
     "StepNotFound": 404,
     "GraphNotFound": 404,
     "NotFound": 404,
+    "CallbackNotFound": 404,
+    "CallbackUsed": 409,
     "RunFinished": 409,
     "RunUnfinished": 409,
     "RunSucceeded": 409,
     "RerunNeedsChoice": 409,
     "IdempotencyKeyReused": 409,
+    "CallbackExpired": 410,
     "BodyTooLarge": 413,
     "PipelineBroken": 422,
 }
@@ -45,7 +48,7 @@ class Route:
     auth: func.AuthLevel = func.AuthLevel.FUNCTION
 
 
-def register_routes(app: df.DFApp, routes: list[Route]) -> None:
+def register_routes(app: df.DFApp, routes: Iterable[Route]) -> None:
     for route in routes:
         function = app.durable_client_input(client_name="client")(_as_function(route.handler))
         trigger = app.route(route=route.template, methods=route.method.split(), auth_level=route.auth)

@@ -5,33 +5,48 @@ They never answer with Durable's check-status response, whose links carry the ap
 
 import re
 from contextlib import suppress
-from datetime import timedelta
-from typing import Annotated, Any
-from urllib.parse import urlsplit
+from datetime import datetime, timedelta
+from typing import Annotated, TypedDict
 
 import azure.functions as func
-import msgspec
+from msgspec import UNSET, Meta, UnsetType
 
-from headrace.api.query import Body, body_of, count_in, flag_in, query_of, time_in
-from headrace.api.routing import Route, json_object, json_response
+from headrace.api.operations import Accepted, Fields, operation
+from headrace.api.routing import json_object
 from headrace.core import codec
 from headrace.core.errors import Fail
 from headrace.core.ids import derived_id
 from headrace.engine.authoring.project import pipeline_named
-from headrace.engine.reruns.questions import ALLOWANCES
 from headrace.engine.runtime.client import Client
 from headrace.engine.values.packing import LARGEST, Values
 from headrace.runs import control, listing, views
 from headrace.runs.cause import cause_view
 from headrace.runs.purge import purge_runs
+from headrace.runs.responses import Cause, Count, Graph, Run, RunSummary, Step, Steps
 from headrace.state.records import UNFINISHED
 
 LONGEST_WAIT = 100
 _PURGE_SECONDS = 60
 """Azure ends any request after 230 s, and the last run that a purge takes on may be large."""
 
+Moment = Annotated[datetime, Meta(extra_json_schema={"format": "date-time"})]
+PageSize = Annotated[int, Meta(ge=1, description="The page's size.")]
 
-def start_run(request: func.HttpRequest, client: Client) -> func.HttpResponse:
+
+@operation(
+    "POST pipelines/{name}/runs",
+    "startRun",
+    parameters=[{"name": "Idempotency-Key", "in": "header", "description": "A repeat gives the same run."}],
+    free_body="The pipeline's parameters, by name.",
+    refusals={
+        404: "There is no such pipeline.",
+        409: "The Idempotency-Key was used with other parameters.",
+        413: "The body is too large.",
+        422: "The pipeline cannot be loaded.",
+    },
+)
+def start_run(request: func.HttpRequest, client: Client) -> Accepted:
+    """Start a run"""
     pipeline = pipeline_named(request.route_params["name"])
     arguments = json_object(request)
     key = request.headers.get("Idempotency-Key")
@@ -46,78 +61,102 @@ def start_run(request: func.HttpRequest, client: Client) -> func.HttpResponse:
                 f"{', '.join(different)}. Use a new key for a new run.",
                 "IdempotencyKeyReused",
             )
-    return accepted(request, run_id, pipeline.name)
+    return Accepted(run_id, pipeline.name)
 
 
 def _differ(one: object, other: object) -> bool:
     return one != other and codec.encode(one) != codec.encode(other)
 
 
-def accepted(request: func.HttpRequest, run_id: str, pipeline: str) -> func.HttpResponse:
-    """202 with the run's address, which is built without the query, where a key may be."""
-    url = urlsplit(request.url)
-    prefix = re.split(r"/(?:pipelines|runs)/", url.path, maxsplit=1, flags=re.IGNORECASE)[0]
-    location = f"{url.scheme}://{url.netloc}{prefix}/runs/{run_id}"
-    return json_response(
-        {"runId": run_id, "pipeline": pipeline}, 202, {"Location": location, "Retry-After": "1"}
+class RunsQuery(Fields):
+    pipeline: Annotated[str, Meta(description="The pipeline's name.")] = ""
+    status: Annotated[str, Meta(description=f"Any of {', '.join(listing.STATUSES)}, joined by commas.")] = ""
+    trigger: Annotated[str, Meta(description="Its name: Manual, or for a child run the parent pipeline.")] = (
+        ""
     )
+    since: Annotated[Moment, Meta(description="Created at or after this time.")] | UnsetType = UNSET
+    until: Annotated[Moment, Meta(description="Created before this time.")] | UnsetType = UNSET
+    rerun_of: Annotated[str, Meta(description="Only the reruns of this run.")] = ""
+    start: Annotated[str, Meta(description="The `next` of the page before.")] = ""
+    limit: Annotated[PageSize, Meta(le=listing.MOST_IN_A_PAGE)] = listing.RUNS_IN_A_PAGE
 
 
-def list_runs(request: func.HttpRequest, client: Client) -> func.HttpResponse:
-    query = query_of(request, "pipeline", "status", "trigger", "since", "until", "rerunOf", "start", "limit")
+class Runs(TypedDict):
+    runs: list[RunSummary]
+    next: Annotated[str | None, Meta(description="The next page's `start`. Even an empty page can have one.")]
+
+
+@operation("GET runs", "listRuns")
+def list_runs(client: Client, query: RunsQuery) -> Runs:
+    """List runs, newest first"""
     wanted = listing.Filter(
-        pipeline=query.get("pipeline"),
-        statuses=query["status"].split(",") if "status" in query else (),
-        trigger=query.get("trigger"),
-        since=time_in(query, "since"),
-        until=time_in(query, "until"),
-        rerun_of=query.get("rerunOf"),
+        pipeline=query.pipeline or None,
+        statuses=query.status.split(",") if query.status else (),
+        trigger=query.trigger or None,
+        since=query.since or None,
+        until=query.until or None,
+        rerun_of=query.rerun_of or None,
     )
-    limit = count_in(query, "limit", default=listing.RUNS_IN_A_PAGE, most=listing.MOST_IN_A_PAGE)
-    start = query.get("start", "")
-    if start and not re.fullmatch(r"[0-9]{16}:[\w-]{1,100}", start, re.ASCII):
+    if query.start and not re.fullmatch(r"[0-9]{16}:[\w-]{1,100}", query.start, re.ASCII):
         raise Fail("'start' must be the `next` of an earlier page.", "InvalidQuery")
-    page = listing.list_runs(client, wanted, start=start, limit=limit)
-    return json_response({"runs": [views.summary_view(run) for run in page.runs], "next": page.next})
+    page = listing.list_runs(client, wanted, start=query.start, limit=query.limit)
+    return {"runs": [views.summary_view(run) for run in page.runs], "next": page.next}
 
 
-def get_run(request: func.HttpRequest, client: Client) -> func.HttpResponse:
-    query = query_of(request, "steps", "wait")
-    with_steps = flag_in(query, "steps", default=True)
-    wait = count_in(query, "wait", default=0, least=0, most=LONGEST_WAIT)
+class RunQuery(Fields):
+    steps: Annotated[bool, Meta(description="False leaves out the steps, and a large output.")] = True
+    wait: Annotated[int, Meta(ge=0, le=LONGEST_WAIT, description="Seconds to wait for the run to end.")] = 0
+
+
+@operation("GET runs/{runId}", "getRun")
+def get_run(request: func.HttpRequest, client: Client, query: RunQuery) -> Run:
+    """Get a run, with the first page of its steps"""
     run_id = request.route_params["runId"]
-    if wait and control.find_run(run_id).summary.status in UNFINISHED:
+    if query.wait and control.find_run(run_id).summary.status in UNFINISHED:
         with suppress(TimeoutError):
-            client.wait_for_orchestration_completion(run_id, fetch_payloads=False, timeout=wait)
-    run = control.current_run(client, run_id)
-    return json_response(views.run_view(run, with_steps=with_steps))
+            client.wait_for_orchestration_completion(run_id, fetch_payloads=False, timeout=query.wait)
+    return views.run_view(control.current_run(client, run_id), with_steps=query.steps)
 
 
-def get_cause(request: func.HttpRequest, _: Client) -> func.HttpResponse:
-    return json_response(cause_view(control.find_run(request.route_params["runId"])))
+@operation("GET runs/{runId}/cause", "getCause")
+def get_cause(request: func.HttpRequest) -> Cause:
+    """Trace a failed run to its cause"""
+    return cause_view(control.find_run(request.route_params["runId"]))
 
 
-def get_graph(request: func.HttpRequest, _: Client) -> func.HttpResponse:
-    return json_response(views.graph_view(control.find_run(request.route_params["runId"])))
+@operation("GET runs/{runId}/graph", "getGraph")
+def get_graph(request: func.HttpRequest) -> Graph:
+    """Get a JSON pipeline's dependencies"""
+    return views.graph_view(control.find_run(request.route_params["runId"]))
 
 
-def list_steps(request: func.HttpRequest, _: Client) -> func.HttpResponse:
-    query = query_of(request, "under", "start", "failed", "outline", "limit")
-    page = views.steps_page(
-        control.find_run(request.route_params["runId"]),
-        under=_position(query.get("under", "")),
-        start=_position(query.get("start", "")),
-        failed=flag_in(query, "failed"),
-        outline=flag_in(query, "outline"),
-        limit=count_in(query, "limit", default=views.STEPS_IN_A_PAGE, most=views.STEPS_IN_A_PAGE),
-    )
-    return json_response(page)
+class StepsQuery(Fields):
+    under: Annotated[str, Meta(description="Only the steps inside the step at this position.")] = ""
+    start: Annotated[str, Meta(description="The `nextSteps` of the page before.")] = ""
+    failed: Annotated[bool, Meta(description="Only the steps that failed or timed out.")] = False
+    outline: Annotated[bool, Meta(description="Collapse loops, and leave out inputs and outputs.")] = False
+    limit: Annotated[PageSize, Meta(le=views.STEPS_IN_A_PAGE)] = views.STEPS_IN_A_PAGE
 
 
-def get_step(request: func.HttpRequest, _: Client) -> func.HttpResponse:
-    largest = count_in(query_of(request, "largest"), "largest", default=LARGEST, most=LARGEST)
+@operation("GET runs/{runId}/steps", "listSteps")
+def list_steps(request: func.HttpRequest, query: StepsQuery) -> Steps:
+    """List a run's steps"""
     run = control.find_run(request.route_params["runId"])
-    return json_response(views.whole_step(run, _position(request.route_params["position"]), largest=largest))
+    under, start = _position(query.under), _position(query.start)
+    return views.steps_page(
+        run, under=under, start=start, failed=query.failed, outline=query.outline, limit=query.limit
+    )
+
+
+class StepQuery(Fields):
+    largest: Annotated[int, Meta(ge=1, le=LARGEST, description="Omit a value of more bytes.")] = LARGEST
+
+
+@operation("GET runs/{runId}/steps/{position}", "getStep")
+def get_step(request: func.HttpRequest, query: StepQuery) -> Step:
+    """Get a step, with its whole input and output"""
+    run = control.find_run(request.route_params["runId"])
+    return views.whole_step(run, _position(request.route_params["position"]), largest=query.largest)
 
 
 def _position(text: str) -> str:
@@ -128,50 +167,30 @@ def _position(text: str) -> str:
     return text
 
 
-def cancel_run(request: func.HttpRequest, client: Client) -> func.HttpResponse:
+@operation("POST runs/{runId}/cancel", "cancelRun", refusals={409: "The run has ended."})
+def cancel_run(request: func.HttpRequest, client: Client) -> Accepted:
+    """Cancel a run"""
     run_id = request.route_params["runId"]
     control.cancel_run(client, run_id)
-    return accepted(request, run_id, control.find_run(run_id).summary.pipeline)
+    return Accepted(run_id, control.find_run(run_id).summary.pipeline)
 
 
-class _RerunBody(Body):
-    from_step: Annotated[str, msgspec.Meta(min_length=1)] | None = None
-    reuse: bool = True
-    allow: tuple[str, ...] = ()
-    dry_run: bool = False
+class PurgeRequest(Fields):
+    older_than_days: Annotated[float, Meta(ge=0, le=36_500, description="Counted from a run's end.")]
+    dry_run: Annotated[bool, Meta(description="Only count them.")] = False
 
 
-def rerun(request: func.HttpRequest, client: Client) -> func.HttpResponse:
-    body, of = body_of(request, _RerunBody), request.route_params["runId"]
-    if unknown := [kind for kind in body.allow if kind not in ALLOWANCES]:
-        raise Fail(f"'allow' takes {', '.join(ALLOWANCES)}, not {unknown[0][:100]!r}.", "InvalidBody")
-    options: dict[str, Any] = {"from_step": body.from_step, "reuse": body.reuse, "allow": body.allow}
-    if body.dry_run:
-        return json_response(control.preview_rerun(client, of, **options))
-    run_id = control.rerun(client, of, **options)
-    return accepted(request, run_id, control.find_run(run_id).summary.pipeline)
+class Purged(TypedDict):
+    runs: Annotated[Count, Meta(description="How many were removed, or with `dryRun` would be.")]
+    kept: Annotated[Count, Meta(description="Older runs that stay, as they or a relative ended too late.")]
+    complete: Annotated[bool, Meta(description="If false, call again.")]
 
 
-class _PurgeBody(Body):
-    older_than_days: Annotated[float, msgspec.Meta(ge=0, le=36_500)]
-    dry_run: bool = False
-
-
-def purge(request: func.HttpRequest, client: Client) -> func.HttpResponse:
-    body = body_of(request, _PurgeBody)
+@operation("POST purge", "purge", auth=func.AuthLevel.ADMIN)
+def purge(client: Client, body: PurgeRequest) -> Purged:
+    """Remove old runs"""
     done = purge_runs(client, timedelta(body.older_than_days), dry_run=body.dry_run, seconds=_PURGE_SECONDS)
-    return json_response({"runs": done.runs, "kept": done.kept, "complete": done.complete})
+    return {"runs": done.runs, "kept": done.kept, "complete": done.complete}
 
 
-ROUTES = [
-    Route("GET", "runs", list_runs),
-    Route("POST", "pipelines/{name}/runs", start_run),
-    Route("GET", "runs/{runId}", get_run),
-    Route("GET", "runs/{runId}/cause", get_cause),
-    Route("GET", "runs/{runId}/graph", get_graph),
-    Route("GET", "runs/{runId}/steps", list_steps),
-    Route("GET", "runs/{runId}/steps/{position}", get_step),
-    Route("POST", "runs/{runId}/cancel", cancel_run),
-    Route("POST", "runs/{runId}/rerun", rerun),
-    Route("POST", "purge", purge, func.AuthLevel.ADMIN),
-]
+ROUTES = [list_runs, start_run, get_run, get_cause, get_graph, list_steps, get_step, cancel_run, purge]

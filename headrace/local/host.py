@@ -113,7 +113,7 @@ class LocalHost:
         return self.wait(self.start(pipeline, parameters), timeout)
 
     def show(self, run_id: str) -> views.View:
-        return views.run_view(control.current_run(self.client, run_id))
+        return {**views.run_view(control.current_run(self.client, run_id))}
 
     def adopt(self, run_id: str | None = None) -> int:
         """Resume the runs, or the one run, that an ended process left unfinished, and count them."""

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from headrace.engine.values.packing import Values
-from headrace.runs.views import View, step_view, visible_steps
+from headrace.runs.responses import Cause
+from headrace.runs.views import step_view, visible_steps
 from headrace.state import LAST, records
 from headrace.state.records import Error, RunRecord, StepRecord
 from headrace.state.stopping import Aftermath
 
 
-def cause_view(run: RunRecord) -> View:
+def cause_view(run: RunRecord) -> Cause:
     """The failed steps from the run's own down to the one where the failure began; none if it has none."""
     return {
         "path": [

@@ -7,16 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from headrace.core.errors import Fail, did_you_mean
 from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.runtime.client import Client
 from headrace.runs import control
+from headrace.runs.responses import RunStatus
 from headrace.state import LAST, Entry, records, state
 from headrace.state.records import UNFINISHED, RunSummary
 
-STATUSES = (*UNFINISHED, "Succeeded", "Failed", "Cancelled")
+STATUSES: tuple[str, ...] = get_args(RunStatus)
 RUNS_IN_A_PAGE = 50
 MOST_IN_A_PAGE = 1000
 _MOST_EXAMINED = 2000
@@ -82,7 +83,7 @@ def current_summary(client: Client | None, listed: RunSummary) -> RunSummary | N
 
 def _all_current(client: Client, listed: list[RunSummary]) -> list[RunSummary]:
     unfinished = [run for run in listed if run.status in UNFINISHED]
-    # Asking Durable is slow, and a run that it terminated is put right for good, so a sample will do.
+    # Asking Durable is slow. A terminated run's record is corrected for good once found, so sample a few.
     sample = {run.id for run in random.sample(unfinished, min(len(unfinished), _ASKED_OF_DURABLE))}
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:  # On Azure each is a round trip.
         now = pool.map(lambda run: current_summary(client if run.id in sample else None, run), unfinished)
