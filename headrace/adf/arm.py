@@ -19,7 +19,7 @@ KINDS = {
     "triggers": Kind.TRIGGER,
     "credentials": Kind.CREDENTIAL,
 }
-_OUR_TYPES = re.compile(r"(?:microsoft\.datafactory/factories/?|microsoft\.synapse/workspaces/)?(\w*)")
+_FACTORY_TYPES = re.compile(r"(?:microsoft\.datafactory/factories/?|microsoft\.synapse/workspaces/)?(\w*)")
 _EXPRESSION = re.compile(r"\[\s*\w+\s*\(.*\]", re.DOTALL)
 _LONE_PARAMETER = re.compile(r"\[\s*parameters\(\s*'([^']+)'\s*\)\s*\]")
 _PUBLIC_CLOUD = {
@@ -70,14 +70,16 @@ class _Template:
         for resource in (
             resources.values() if is_object(resources) else resources if is_array(resources) else ()
         ):
-            ours = _OUR_TYPES.fullmatch(to_text(at(resource, "type")).lower())
-            if ours is None or self.expand(at(resource, "condition"), []) is False:
+            matched = _FACTORY_TYPES.fullmatch(to_text(at(resource, "type")).lower())
+            if matched is None or self.expand(at(resource, "condition"), []) is False:
                 continue
-            if ours[1] in KINDS:
-                yield self.document(KINDS[ours[1]], resource)
-            elif ours[1] in ("", "globalparameters"):
+            if matched[1] in KINDS:
+                yield self.document(KINDS[matched[1]], resource)
+            elif matched[1] in ("", "globalparameters"):
                 declared = (
-                    at(resource, "properties") if ours[1] else at(resource, "properties", "globalParameters")
+                    at(resource, "properties")
+                    if matched[1]
+                    else at(resource, "properties", "globalParameters")
                 )
                 for entry in global_parameters(declared):
                     yield self.document(entry.kind, {"name": entry.name, "properties": entry.properties})
@@ -140,7 +142,7 @@ class _Template:
             return find(given, "value")
         declared = at(self.template, "parameters", name)
         if is_object(declared) and find(declared, "defaultValue") is not MISSING:
-            return self.once("parameter", name, find(declared, "defaultValue"))
+            return self.evaluated_once("parameter", name, find(declared, "defaultValue"))
         if name.lower() in ("factoryname", "workspacename"):
             return "factory"
         raise Invalid(f"the parameter '{name}' has no value. Put a parameter file beside the template")
@@ -149,9 +151,9 @@ class _Template:
         name = _name(arguments)
         if (value := at(self.template, "variables", name)) is None:
             raise Invalid(f"the template has no variable '{name}'")
-        return self.once("variable", name, value)
+        return self.evaluated_once("variable", name, value)
 
-    def once(self, what: str, name: str, value: object) -> Any:
+    def evaluated_once(self, what: str, name: str, value: object) -> Any:
         if (what, name) not in self.known:
             self.known[what, name] = Invalid(f"the {what} '{name}' refers to itself")
             problems: list[str] = []

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from headrace.adf.expressions.errors import ExpressionError
 from headrace.adf.expressions.evaluator import expressions_in
-from headrace.adf.expressions.parser import Access, Call, Literal, Node, parse, walk
+from headrace.adf.expressions.parser import Access, FunctionCall, Literal, Node, parse, walk
 
 ANY = "*"
 """Among the names when one of them is itself computed. No ADF name can contain it."""
@@ -36,19 +36,21 @@ def reads_of(value: object) -> Reads:
             continue
         narrowed: list[Node] = []
         for node in walk(tree):
-            if isinstance(node, Call):
+            if isinstance(node, FunctionCall):
                 reads.functions.add(node.folded)
             match node:
-                case Access(Call(folded="dataset" | "linkedservice"), (first, *_)) if not first.optional:
+                case Access(FunctionCall(folded="dataset" | "linkedservice"), (first, *_)) if (
+                    not first.optional
+                ):
                     reads.own_parameters.add(_name(first.key))
-                case Access(Call(folded="pipeline") as call, selectors):
+                case Access(FunctionCall(folded="pipeline") as call, selectors):
                     narrowed.append(call)
                     _note_pipeline(reads, *[_name(selector.key) for selector in selectors[:2]])
-                case Call(folded="pipeline") if node not in narrowed:
+                case FunctionCall(folded="pipeline") if node not in narrowed:
                     _note_pipeline(reads, ANY)
-                case Call(folded="variables", arguments=(name,)):
+                case FunctionCall(folded="variables", arguments=(name,)):
                     reads.variables.add(_name(name))
-                case Call(folded="activity", arguments=(name,)):
+                case FunctionCall(folded="activity", arguments=(name,)):
                     reads.activities.add(_name(name))
     return reads
 

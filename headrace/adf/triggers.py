@@ -13,7 +13,7 @@ from headrace.adf.declarations import as_declared, is_secure
 from headrace.adf.definitions import Document, Factory, Kind
 from headrace.adf.expressions import Scope, constant, resolve
 from headrace.adf.expressions.evaluator import expressions_in, validate
-from headrace.adf.expressions.parser import Call, parse, walk
+from headrace.adf.expressions.parser import FunctionCall, parse, walk
 from headrace.adf.expressions.scope import READERS
 from headrace.adf.expressions.timestamps import Timestamp
 from headrace.adf.options import InvalidDefinition, Options, Unsupported
@@ -156,7 +156,7 @@ def _check_expression(text: str, declared: Declaration) -> None:
     validate(text)
     readers = ("trigger", "triggeroutputs", *(("triggerbody",) if isinstance(declared, FileArrival) else ()))
     for node in walk(parse(text)):
-        if isinstance(node, Call) and node.folded in READERS and node.folded not in readers:
+        if isinstance(node, FunctionCall) and node.folded in READERS and node.folded not in readers:
             raise InvalidDefinition(f"A parameter uses {node.name}(), which this trigger does not have.")
 
 

@@ -29,7 +29,7 @@ def cancel(run_id: str, project: Path, url: str | None, offline: bool, as_json: 
             while (run := api.show(run_id))["status"] in UNFINISHED and time.monotonic() < deadline:
                 # Only after the request, or a run whose process has died would start its next step here.
                 api.take_over(run_id)
-                api.wait(run_id, progress.SECONDS_BETWEEN_LOOKS)
+                api.wait(run_id, progress.SECONDS_BETWEEN_POLLS)
             api.finish_others()
             run = api.with_all_steps(run)
     if as_json:

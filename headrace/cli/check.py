@@ -30,18 +30,18 @@ def check(project: Path, offline: bool, as_json: bool) -> None:
                 if pipeline["runnable"]
                 else click.style("blocked ", fg="red")
             )
-            click.echo(f"{verdict}  {text.plain(pipeline['name'])}")
+            click.echo(f"{verdict}  {text.one_line(pipeline['name'])}")
             _list(pipeline["problems"], "")
             _list(pipeline["warnings"], "warning: ")
             _list(pipeline["settings"], "needs the setting ")
         for problem in report["problems"]:
-            click.echo(f"{click.style('problem ', fg='red')}  {text.plain(problem)}")
+            click.echo(f"{click.style('problem ', fg='red')}  {text.one_line(problem)}")
         for warning in report["warnings"]:
-            click.echo(f"{click.style('warning ', fg='yellow')}  {text.plain(warning)}")
+            click.echo(f"{click.style('warning ', fg='yellow')}  {text.one_line(warning)}")
         click.echo(f"{runnable:,} of {text.counted(len(report['pipelines']), 'pipeline')} can run.")
     sys.exit(common.FAILED if report["problems"] or runnable < len(report["pipelines"]) else 0)
 
 
 def _list(lines: list[str], prefix: str) -> None:
     for line in lines:
-        click.echo(f"            {prefix}{text.plain(line)}")
+        click.echo(f"            {prefix}{text.one_line(line)}")

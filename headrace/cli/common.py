@@ -82,7 +82,7 @@ def reports_errors[**P](command: Callable[P, None]) -> Callable[P, None]:
             command(*args, **kwargs)
         except Fail as error:
             message = redact(error.message)
-            shown, fields = text.plain(message), {}
+            shown, fields = text.one_line(message), {}
             if isinstance(error, Explained):
                 shown, fields = redact(error.lines), error.fields
             if kwargs.get("as_json"):

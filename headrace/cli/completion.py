@@ -34,7 +34,7 @@ def completion(context: click.Context, shell: str) -> None:
 def pipeline_names(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
     with suppress(Fail):
         names = checking.pipeline_names(_project(context))
-        return [text.plain(name) for name in names if name.casefold().startswith(typed.casefold())]
+        return [text.one_line(name) for name in names if name.casefold().startswith(typed.casefold())]
     return []
 
 
@@ -44,7 +44,7 @@ def run_ids(context: click.Context, _: click.Parameter, typed: str) -> list[Comp
         return []
     with suppress(Fail), reading(_project(context)):
         return [
-            CompletionItem(run.id, help=text.plain(f"{run.pipeline} {run.status}"))
+            CompletionItem(run.id, help=text.one_line(f"{run.pipeline} {run.status}"))
             for run in islice(runs_starting_with(typed), _MOST_RUNS_OFFERED)
         ]
     return []

@@ -151,7 +151,7 @@ def _show(host: LocalHost, title: str, run: dict[str, Any]) -> None:
     click.secho(f"\n{title}", bold=True)
     _show_steps(host, run, indent=0)
     for message in run["sent"]:
-        click.echo(f"  {'Sent':<10} {text.plain(json.dumps(message['body'], ensure_ascii=False))}")
+        click.echo(f"  {'Sent':<10} {text.one_line(json.dumps(message['body'], ensure_ascii=False))}")
     click.echo(f"  {text.outcome_line({**run, 'error': None})}")
 
 

@@ -45,7 +45,7 @@ def package(
         )
         return
     for warning in built.warnings:
-        click.echo(f"Warning: {text.plain(warning)}", err=True)
+        click.echo(f"Warning: {text.one_line(warning)}", err=True)
     pipelines, files = (
         text.counted(len(built.pipelines), "pipeline"),
         text.counted(len(built.project_files), "file"),

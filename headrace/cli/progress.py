@@ -15,7 +15,7 @@ from headrace.core.errors import Fail
 from headrace.engine.runtime.messages import NEEDS_CHOICE
 from headrace.state.records import UNFINISHED
 
-SECONDS_BETWEEN_LOOKS = 0.2
+SECONDS_BETWEEN_POLLS = 0.2
 _CLEAR_LINE = "\r\033[K"
 
 
@@ -26,7 +26,7 @@ def follow(api: Api, run_id: str, *, quiet: bool) -> View:
     lines = _Lines(api, run_id)
     with until_interrupted(api, run_id):
         while True:
-            api.wait(run_id, SECONDS_BETWEEN_LOOKS * (10 if quiet else 1))
+            api.wait(run_id, SECONDS_BETWEEN_POLLS * (10 if quiet else 1))
             run = api.show(run_id)
             if not quiet:
                 lines.update(run)
@@ -58,7 +58,7 @@ class _Lines:
         self._live = sys.stdout.isatty()
         self._printed: set[str] = set()
         self._start: str | None = None
-        """Of the first page that still has a step to print."""
+        """The `start` of the first page that still has a step to print."""
 
     def update(self, run: View) -> None:
         ended, running = [], []
@@ -76,7 +76,7 @@ class _Lines:
         click.echo(_CLEAR_LINE * self._live + "".join(ended), nl=False)
         if self._live and run["status"] in UNFINISHED:
             names = ", ".join(
-                text.plain(f"{each['name']} {text.step_detail(each)}").strip() for each in running
+                text.one_line(f"{each['name']} {text.step_detail(each)}").strip() for each in running
             )
             click.echo(f"  {run['status']:<10} {names}"[: shutil.get_terminal_size().columns - 1], nl=False)
 
@@ -92,7 +92,7 @@ def outcome(api: Api, run: View) -> str:
         if len(path) > 1:
             trail = " > ".join(text.step_name(each["step"]) for each in path)
             look = api.command("show", path[-1]["runId"], "--step", path[-1]["step"]["position"])
-            lines.append(f"It began at {trail}: {text.plain(look)}")
+            lines.append(f"It began at {trail}: {text.one_line(look)}")
         if run["error"]["code"] == NEEDS_CHOICE:
             lines.append(f"To see the choices: {api.command('rerun', run['runId'], '--dry-run')}")
         else:

@@ -8,7 +8,7 @@ from headrace.cli.text import View
 def preview(api: Api, found: View) -> str:
     steps, again = found["steps"], found["again"]
     parts = [
-        f"A rerun of {text.plain(found['rerunOf'])} would reuse {text.counted(found['reused'], 'step')}, "
+        f"A rerun of {text.one_line(found['rerunOf'])} would reuse {text.counted(found['reused'], 'step')}, "
         f"run {again:,} again, and then go on."
     ]
     if steps:
@@ -23,15 +23,17 @@ def _table(steps: list[View]) -> list[str]:
     rows = [["Run", "Position", "Step", "Why it runs again"]]
     rows += [[each["runId"][:8], each["position"], text.step_name(each), each["reason"]] for each in steps]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [text.plain("  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+    return [text.one_line("  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
 
 
 def questions(api: Api, asked: list[View]) -> str:
     """Each with its choices, and each of those with the command that makes it."""
     parts = []
     for question in asked:
-        parts.append(text.plain(question["message"]))
-        parts += [f"  {text.plain(each['label'])}\n    {_command(api, each)}" for each in question["choices"]]
+        parts.append(text.one_line(question["message"]))
+        parts += [
+            f"  {text.one_line(each['label'])}\n    {_command(api, each)}" for each in question["choices"]
+        ]
     return "\n\n".join(parts)
 
 
@@ -43,4 +45,4 @@ def _command(api: Api, choice: View) -> str:
         words.append("--all")
     for kind in choice["allow"]:
         words += ["--allow", kind]
-    return text.plain(api.command(*words))
+    return text.one_line(api.command(*words))

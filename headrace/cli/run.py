@@ -38,7 +38,7 @@ def run(
         if url is None and isinstance(pipeline := pipeline_named(name), CodePipeline):
             # This host keeps a run warm, so what would break replay on Azure goes unnoticed here.
             for warning in pipeline.findings().warnings:
-                click.echo(f"Warning: {text.plain(warning)}", err=True)
+                click.echo(f"Warning: {text.one_line(warning)}", err=True)
         started = api.call("POST pipelines/{name}/runs", name, body=parameters)
         record = progress.follow(api, started["runId"], quiet=as_json)
     progress.exit_with(record, as_json)

@@ -34,7 +34,7 @@ def serve(port: int, bind: str, project: Path, offline: bool) -> None:
         serving(host, bind, port) as url,
     ):
         for file in current_project().broken:
-            click.echo(f"Not loaded: {text.plain(file.problem)}", err=True)
+            click.echo(f"Not loaded: {text.one_line(file.problem)}", err=True)
         click.echo(f"Serving {text.counted(len(current_project().pipelines()), 'pipeline')} on {url}")
         click.echo(f"  Monitor      {url}/api/monitor")
         click.echo(f"  Start a run  POST {url}/api/pipelines/NAME/runs")

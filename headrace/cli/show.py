@@ -49,12 +49,12 @@ def _show_run(api: Api, run: View) -> None:
     }
     for label, fact in facts.items():
         if fact:
-            click.echo(f"{label:<12} {text.plain(fact)}")
+            click.echo(f"{label:<12} {text.one_line(fact)}")
     click.echo()
     for step in run["steps"]:
         click.echo(text.step_line(step))
         if step["childRunId"]:
-            click.echo(f"{'':<15}child run {text.plain(step['childRunId'])}")
+            click.echo(f"{'':<15}child run {text.one_line(step['childRunId'])}")
     click.echo("\n" * bool(run["steps"]) + progress.outcome(api, run))
 
 
@@ -69,7 +69,7 @@ def _show_step(api: Api, run: View, wanted: str, as_json: bool) -> None:
     for part in ("input", "output", "error", "attempts"):
         if step[part] not in (None, []):
             lines = json.dumps(step[part], indent=2, ensure_ascii=False).split("\n")
-            click.echo(f"{part.title()}: " + "\n".join(map(text.plain, lines)))
+            click.echo(f"{part.title()}: " + "\n".join(map(text.one_line, lines)))
 
 
 def _position(run: View, wanted: str) -> str:

@@ -13,7 +13,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _LONGEST_DETAIL = 100
 
 
-def plain(text: object) -> str:
+def one_line(text: object) -> str:
     """Users' text on one line, with nothing that a terminal would act on."""
     return _CONTROL.sub(" ", str(text))
 
@@ -28,13 +28,9 @@ def duration(milliseconds: float | None) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms"
     seconds = milliseconds / 1000
-    return (
-        f"{seconds:.1f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def counted(number: int, noun: str) -> str:
@@ -42,7 +38,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def brief(value: Any) -> str:
-    return _cut(plain(json.dumps(value, ensure_ascii=False)))
+    return _cut(one_line(json.dumps(value, ensure_ascii=False)))
 
 
 def _cut(text: str) -> str:
@@ -50,10 +46,12 @@ def _cut(text: str) -> str:
 
 
 def step_detail(step: View) -> str:
-    """What the step came to, in a few words."""
+    """The step's result, in a few words."""
     output = step["output"]
     if step["status"] == "Stopping":
-        return f"{plain(step['error']['message']) if step['error'] else 'Cancelled.'} It is still executing."
+        return (
+            f"{one_line(step['error']['message']) if step['error'] else 'Cancelled.'} It is still executing."
+        )
     if items := step.get("items"):
         done = items["succeeded"] + items["failed"]
         of = (
@@ -63,7 +61,7 @@ def step_detail(step: View) -> str:
         )
         return of + (f", {items['failed']:,} failed" if items["failed"] else "")
     if step["error"]:
-        return plain(step["error"]["message"])
+        return one_line(step["error"]["message"])
     if volume := step["volume"]:
         return _moved(volume)
     return "" if output is None else brief(output)
@@ -86,7 +84,7 @@ def _moved(volume: dict[str, int]) -> str:
 
 
 def step_name(step: View) -> str:
-    return plain(step["name"]) + ("" if step["item"] is None else f" [{step['item']}]")
+    return one_line(step["name"]) + ("" if step["item"] is None else f" [{step['item']}]")
 
 
 def step_line(step: View, indent: int = 0) -> str:
@@ -99,12 +97,12 @@ def step_line(step: View, indent: int = 0) -> str:
 
 
 def outcome_line(run: View) -> str:
-    line = f"{plain(run['pipeline'])} {status(run['status'])}"
+    line = f"{one_line(run['pipeline'])} {status(run['status'])}"
     if run["durationMs"] is not None:
         line += f" in {duration(run['durationMs'])}"
     if error := run["error"]:
-        at = f" at '{plain(error['step'])}'" if error["step"] else ""
-        return f"{line}{at} (code {plain(error['code'])}): {plain(error['message'])}"
+        at = f" at '{one_line(error['step'])}'" if error["step"] else ""
+        return f"{line}{at} (code {one_line(error['code'])}): {one_line(error['message'])}"
     return line if run.get("output") is None else f"{line}: {brief(run['output'])}"
 
 
@@ -116,9 +114,10 @@ def run_table(runs: list[View]) -> str:
     width = max(len("Pipeline"), *(len(run["pipeline"]) for run in runs))
     lines = [f"{'Run':<36}  {'Pipeline':<{width}}  {'Status':<10}  {'Created':<23}  {'Took':>7}  Error"]
     for run in runs:
-        error = _cut(plain(run["error"]["message"])) if run["status"] == "Failed" and run["error"] else ""
+        error = _cut(one_line(run["error"]["message"])) if run["status"] == "Failed" and run["error"] else ""
         lines.append(
-            f"{plain(run['runId']):<36}  {plain(run['pipeline']):<{width}}  {status(run['status'], 10)}  "
+            f"{one_line(run['runId']):<36}  {one_line(run['pipeline']):<{width}}  "
+            f"{status(run['status'], 10)}  "
             f"{moment(run['createdTime'])}  {duration(run['durationMs']):>7}  {error}".rstrip()
         )
     return "\n".join(lines)

@@ -11,11 +11,11 @@ from headrace.packaging.contents import json_or_none, python_nodes
 
 _PLACEHOLDER = re.compile(r"[@$]?\{[^{}]*\}|\$\w+|%\(?\w+|<[^<>]*>|\*{3,}")
 _SECRET_SETTING = re.compile(r"(?i)(password|pwd|secret|token|key)$")
-# Narrower, as a definition is full of such things as primary_key.
+# Narrower than for settings, because definitions have harmless fields such as primary_key.
 _SECRET_FIELD = re.compile(
     r"(?i)(password|pwd|secret|(access|refresh|sas)_?token|(account|api|access|function|principal)_?key)$"
 )
-_SHORTEST_TELLING_VALUE = 12
+_SHORTEST_SECRET = 12
 
 
 def secrets_in(name: str, file: Path, settings: Mapping[str, str]) -> Iterator[str]:
@@ -37,7 +37,7 @@ def secrets_in(name: str, file: Path, settings: Mapping[str, str]) -> Iterator[s
 
 
 def holds_any(file: Path, keys: list[str]) -> bool:
-    return any(key in read_text(file) for key in keys if len(key) >= _SHORTEST_TELLING_VALUE)
+    return any(key in read_text(file) for key in keys if len(key) >= _SHORTEST_SECRET)
 
 
 def is_credential(text: str) -> bool:
@@ -45,9 +45,7 @@ def is_credential(text: str) -> bool:
 
 
 def _is_secret_setting(name: str, value: str) -> bool:
-    return len(value) >= _SHORTEST_TELLING_VALUE and bool(
-        _SECRET_SETTING.search(name) or has_credential(value)
-    )
+    return len(value) >= _SHORTEST_SECRET and bool(_SECRET_SETTING.search(name) or has_credential(value))
 
 
 def _secret_keys(node: object, key: str) -> Iterator[str]:

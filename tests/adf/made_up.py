@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from headrace.adf.declarations import declared_type
 from headrace.adf.expressions.evaluator import expressions_in
-from headrace.adf.expressions.parser import Access, Call, Literal, parse
+from headrace.adf.expressions.parser import Access, FunctionCall, Literal, parse
 from headrace.adf.expressions.values import find
 
 MOMENT = "2024-03-05T14:07:09Z"
@@ -120,18 +120,18 @@ class MadeUp:
 
     def _shape(self, plan, node, item):
         match node:
-            case Access(Call(folded="pipeline"), (_, name, *rest)) if isinstance(name.key, Literal):
+            case Access(FunctionCall(folded="pipeline"), (_, name, *rest)) if isinstance(name.key, Literal):
                 return self._follow(plan, self._roots[plan, "parameters", name.key.value.lower()], rest, item)
-            case Access(Call(folded="activity", arguments=(Literal(name),)), (part, *rest)):
+            case Access(FunctionCall(folded="activity", arguments=(Literal(name),)), (part, *rest)):
                 is_output = str(getattr(part.key, "value", "")).lower() == "output"
                 return self._follow(plan, self.outputs[name.lower()] if is_output else Shape(), rest, item)
             case Access(target, selectors):
                 return self._follow(plan, self._shape(plan, target, item), selectors, item)
-            case Call(folded="item"):
+            case FunctionCall(folded="item"):
                 return item
-            case Call(folded="variables", arguments=(Literal(name),)):
+            case FunctionCall(folded="variables", arguments=(Literal(name),)):
                 return self._roots[plan, "variables", name.lower()]
-            case Call(folded=function, arguments=arguments) if arguments:
+            case FunctionCall(folded=function, arguments=arguments) if arguments:
                 first, *_ = [self._shape(plan, argument, item) for argument in arguments]
                 first.leaf = BY_FUNCTION.get(function, first.leaf)
                 if function == "json":

@@ -6,7 +6,16 @@ from typing import Any
 
 from headrace.adf.expressions.errors import ExpressionError, Invalid
 from headrace.adf.expressions.functions import functions
-from headrace.adf.expressions.parser import Access, Call, Literal, Node, Selector, is_dynamic, parse, walk
+from headrace.adf.expressions.parser import (
+    Access,
+    FunctionCall,
+    Literal,
+    Node,
+    Selector,
+    is_dynamic,
+    parse,
+    walk,
+)
 from headrace.adf.expressions.scope import READERS, Scope
 from headrace.adf.expressions.values import (
     MISSING,
@@ -63,7 +72,7 @@ def expressions_in(value: object) -> Iterator[str]:
 def validate(text: str) -> None:
     """Raise the error of an expression that could never be evaluated."""
     for node in walk(parse(text)):
-        if isinstance(node, Call) and node.folded not in READERS:
+        if isinstance(node, FunctionCall) and node.folded not in READERS:
             if node.folded not in functions():
                 raise _unknown(node, text)
             try:
@@ -81,14 +90,14 @@ def evaluate_tree(node: Node, text: str, scope: Scope) -> Any:
         raise ExpressionError("A value is nested too deeply", text, 0) from None
 
 
-def _unknown(call: Call, text: str) -> ExpressionError:
+def _unknown(call: FunctionCall, text: str) -> ExpressionError:
     if call.folded in READERS:
         return ExpressionError(f"{call.name}() works only {READERS[call.folded]}", text, call.offset)
     hint = did_you_mean(call.name, [*(function.name for function in functions().values()), *READERS])
     return ExpressionError(f"There is no function '{call.name}'.{hint.rstrip('?')}", text, call.offset)
 
 
-def _failed(call: Call, text: str, reason: object) -> ExpressionError:
+def _failed(call: FunctionCall, text: str, reason: object) -> ExpressionError:
     return ExpressionError(f"{call.name}() failed: {reason}", text, call.offset)
 
 
@@ -120,7 +129,7 @@ class _Evaluation:
     def value(self, node: Node) -> Any:
         if isinstance(node, Literal):
             return node.value
-        if isinstance(node, Call):
+        if isinstance(node, FunctionCall):
             return self.call(node)
         if isinstance(node, Access):
             return self.access(node)
@@ -135,7 +144,7 @@ class _Evaluation:
         check_size(self.handled)
         return value
 
-    def call(self, call: Call) -> Any:
+    def call(self, call: FunctionCall) -> Any:
         try:
             if reader := self.scope.readers.get(call.folded):
                 return reader(*[self.value(argument) for argument in call.arguments])

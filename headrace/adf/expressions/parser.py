@@ -20,7 +20,7 @@ class Literal:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class FunctionCall:
     name: str
     folded: str
     arguments: tuple["Node", ...]
@@ -47,7 +47,7 @@ class Interpolation:
     parts: tuple["Node", ...]
 
 
-type Node = Literal | Call | Access | Interpolation
+type Node = Literal | FunctionCall | Access | Interpolation
 
 _BLANKS = re.compile(r"\s*")
 _STRING = re.compile(r"'((?:[^']++|'')*+)'")
@@ -103,7 +103,7 @@ def walk(node: Node) -> Iterator[Node]:
     while pending:
         yield (node := pending.pop())
         match node:
-            case Call():
+            case FunctionCall():
                 pending += node.arguments
             case Access():
                 pending += [node.target, *(selector.key for selector in node.selectors)]
@@ -177,7 +177,7 @@ class _Parser:
             if not self.accept("("):
                 self.offset = offset
                 raise self.error(f"'{word[0]}' is not a call. Quote text, and write @@ for a leading @")
-            return Call(word[0], folded, self.arguments(depth), offset)
+            return FunctionCall(word[0], folded, self.arguments(depth), offset)
         if first == "'":
             raise self.error("The text has no closing quote")
         if first == '"':

@@ -93,10 +93,10 @@ def _float_text(value: float) -> str:
 
 
 def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_encodable)
 
 
-def _plain(value: object) -> object:
+def _encodable(value: object) -> object:
     return dict(value) if is_object(value) else list(value) if is_array(value) else str(value)
 
 

@@ -14,11 +14,11 @@ class Api:
         query: Mapping[str, str] | None = None,
         body: Mapping[str, Any] | None = None,
     ) -> View:
-        """The answer of a route such as `GET runs/{runId}`, whose places `values` fill. Errors raise Fail."""
+        """The answer of a route such as `GET runs/{runId}`, with `values` as its path parameters."""
         raise NotImplementedError
 
     def wait(self, run_id: str, seconds: float) -> None:
-        """Pause between two looks at a run."""
+        """Pause between two polls of a run."""
         raise NotImplementedError
 
     def command(self, *words: str) -> str:

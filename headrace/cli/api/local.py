@@ -84,7 +84,7 @@ class _HostApi(LocalApi):
         self._host.service.wait(run_id, seconds)
 
     def command(self, *words: str) -> str:
-        # What goes on from an offline run must not reach the real stores.
+        # A command that continues an offline run must stay offline too.
         return super().command(*words, *(["--offline"] if self._offline and words[0] != "show" else []))
 
     def take_over(self, run_id: str) -> None:
@@ -133,7 +133,7 @@ class _HubOnly(Service):
         answer = super().GetInstance(request, None)
         run = None if answer.exists else records.load_run(request.instanceId)
         if run and run.summary.status in records.UNFINISHED:
-            # Its starter died. Told that it is missing, the reader would start it.
+            # The process that was starting it died. If it were reported missing, this one would start it.
             answer.exists = True
             answer.orchestrationState.orchestrationStatus = pb.ORCHESTRATION_STATUS_PENDING
         return answer

@@ -31,7 +31,7 @@ class RemoteApi(Api):
         parts = urlsplit(self._base)
         on_this_machine = is_loopback(parts.hostname or "")
         self._may_send_key = parts.scheme == "https" or on_this_machine
-        self._looks = 0
+        self._polls = 0
         self._session = requests.Session()
         self._session.trust_env = not on_this_machine  # A proxy would read the key from plain HTTP.
         # A POST is tried again only if it never left, so that nothing starts twice.
@@ -117,8 +117,8 @@ class RemoteApi(Api):
         )
 
     def wait(self, run_id: str, seconds: float) -> None:
-        self._looks += 1  # Each look is billed, so a long run gets fewer.
-        time.sleep(min(0.05 * self._looks, _LONGEST_PAUSE))
+        self._polls += 1  # Each poll is billed, so a long run gets fewer.
+        time.sleep(min(0.05 * self._polls, _LONGEST_PAUSE))
 
     def command(self, *words: str) -> str:
         return " ".join(["headrace", *words, "--url", self._given])
