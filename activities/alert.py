@@ -9,6 +9,7 @@ from headrace.engine.authoring.run import Run
 from headrace.engine.functions.services import running_as
 from headrace.state import records
 from headrace.state.records import Error, RunSpec, Status
+from notifications.alerts import describe, receivers_to_tell
 from notifications.message import Message, Sent
 
 CONNECTION = "notify_alert"
@@ -17,7 +18,6 @@ CONNECTION = "notify_alert"
 @built_in_activity()
 def alert(run_id: str, code: str, message: str, step: str | None) -> Sent | None:
     """None means that the receivers hear of it from another run."""
-    from notifications.alerts import describe, receivers_to_tell
     from notifications.delivery import deliver
 
     run = records.load_run(run_id)

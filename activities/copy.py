@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from headrace import stores
 from headrace.core.errors import Fail, StepFailed
 from headrace.core.options import Retry
 from headrace.datasets import Files, Sink, Source
@@ -16,7 +17,9 @@ from headrace.engine.runtime.continuations import continue_with
 from headrace.stores.base import Load, Mode
 from headrace.stores.files.base import Changed, Entry
 from headrace.stores.files.effects import select_to_read
+from headrace.transfer import moves, run
 from headrace.transfer.job import BadRowPolicy, Columns, Copied, Job, Layout, Part, total
+from headrace.transfer.plan import plan
 
 _PARTS_AT_ONCE = 8
 
@@ -56,10 +59,6 @@ def copy(
         move: Delete each source file once it has been copied.
         extension: For files written into a folder, such as `.txt`.
     """
-    from headrace import stores
-    from headrace.transfer import run
-    from headrace.transfer.plan import plan
-
     started = time.perf_counter()
     job = Job(
         source,
@@ -129,9 +128,6 @@ async def _copy_and_delete(job: Job, source: Files, retries: Retry, part: Part) 
 @built_in_activity()
 def list_files(job: Job, source: Files) -> tuple[list[Part], int]:
     """The first step of a move."""
-    from headrace.transfer import run
-    from headrace.transfer.plan import plan
-
     with run.reading(job):
         return plan(job, source)
 
@@ -139,8 +135,6 @@ def list_files(job: Job, source: Files) -> tuple[list[Part], int]:
 @built_in_activity()
 def copy_part(job: Job, source: Files, part: Part) -> tuple[Copied, list[Entry], bool]:
     """One share of a large copy or of a move. Also gives the arguments for `delete_copied`."""
-    from headrace.transfer import moves, run
-
     if job.move:
         return moves.move_part(job, source, part)
     listed = len(part.tasks)
@@ -155,6 +149,4 @@ def copy_part(job: Job, source: Files, part: Part) -> tuple[Copied, list[Entry],
 @built_in_activity()
 def delete_copied(source: Files, files: list[Entry], has_receipts: bool = False) -> None:
     """The last step of a move."""
-    from headrace.transfer import moves
-
     moves.delete_copied(source, files, has_receipts)

@@ -76,7 +76,7 @@ LOCATIONS = {
     "headrace.triggers.declarations:FileArrival": "headrace.triggers.declarations:FileArrival",
     "headrace.triggers.declarations:Schedule": "headrace.triggers.declarations:Schedule",
     "headrace.triggers.declarations:Window": "headrace.triggers.declarations:Window",
-    "headrace.triggers.gates:Gate": "headrace.triggers.queues:Gate",
+    "headrace.triggers.gates:Gate": "headrace.triggers.semaphore:Semaphore",
     "notifications.message:Sent": "notifications.message:Sent",
     "orchestrators.adf.frame:Cause": "orchestrators.adf.frame:Cause",
     "orchestrators.adf.frame:Given": "orchestrators.adf.frame:Given",

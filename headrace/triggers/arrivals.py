@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from itertools import batched
 from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from headrace.core import clock
@@ -45,7 +46,8 @@ _SCRATCH_NAMES = ("~$*", ".~lock.*", ".DS_Store", "Thumbs.db", "*.crdownload", "
 
 
 class _Watch(Versioned, kw_only=True):
-    place: str
+    store: str = msgspec.field(name="place")
+    """A hash of the address of the store that is watched."""
     path: str
     since: float
     old_before: float
@@ -109,17 +111,17 @@ class AttachedFileArrival(Attached[FileArrival]):
     def _arm(self) -> _Watch:
         """Note the files that were there first. Times cannot tell: a file moved on disk keeps its own."""
         is_folder = local_folder(resolve(self.declared.connection, "blob")) is not None
-        place, path, since = digest(self.store().address("")), self.declared.path, self._loaded
+        store, path, since = digest(self.store().address("")), self.declared.path, self._loaded
         old_before = -1e18 if is_folder else since - _CLOCK_MARGIN
         self._stored.read_or_create(
-            _Watch(format=FORMAT, place=place, path=path, since=since, old_before=old_before)
+            _Watch(format=FORMAT, store=store, path=path, since=since, old_before=old_before)
         )
 
         def follow_edits(watch: _Watch) -> _Watch:
-            if (watch.place, watch.path) != (place, path):
-                watch.earlier_path = watch.path if watch.place == place and watch.armed else None
+            if (watch.store, watch.path) != (store, path):
+                watch.earlier_path = watch.path if watch.store == store and watch.armed else None
                 watch.old_before = watch.old_before if watch.earlier_path else old_before
-                watch.place, watch.path, watch.since, watch.armed = place, path, since, False
+                watch.store, watch.path, watch.since, watch.armed = store, path, since, False
             if not watch.armed or watch.backfill != self.declared.backfill:
                 watch.backfill, watch.next_sweep = self.declared.backfill, 0
             return watch

@@ -10,53 +10,54 @@ from headrace.state import records
 from headrace.state.records import RunSpec
 from headrace.triggers.attached import trigger_id
 from headrace.triggers.events import wait_for_event
-from headrace.triggers.queues import Gate, ticket_of
+from headrace.triggers.semaphore import Semaphore, ticket_of
 
 _FIRST_PAUSE = 300
 _LONGEST_PAUSE = 86_400
 _SHORTEST_LOOK = 0.5
 
 
-def pipeline_gate(pipeline: str, limit: int) -> Gate:
-    return Gate(digest(pipeline.casefold()), limit)
+def pipeline_semaphore(pipeline: str, limit: int) -> Semaphore:
+    return Semaphore(digest(pipeline.casefold()), limit)
 
 
-def _gates(spec: RunSpec, trigger: Trigger) -> list[Gate]:
-    """The schedule's comes first, or a run would hold one of the pipeline's places while it waits."""
-    own = [Gate(trigger_id(spec.pipeline, trigger.name), 1)] if trigger.one_at_a_time else []
-    return own + ([pipeline_gate(spec.pipeline, spec.concurrency)] if spec.concurrency else [])
+def _semaphores(spec: RunSpec, trigger: Trigger) -> list[Semaphore]:
+    """The schedule's comes first, or a run would hold one of the pipeline's permits while it waits."""
+    own = [Semaphore(trigger_id(spec.pipeline, trigger.name), 1)] if trigger.one_at_a_time else []
+    return own + ([pipeline_semaphore(spec.pipeline, spec.concurrency)] if spec.concurrency else [])
 
 
 class ConcurrencyCaps(RunHook):
     def recorded(self, run_id: str, spec: RunSpec) -> None:
         """Runs reach their first activity in any order, so whoever starts a run takes its ticket."""
-        for gate in _gates(spec, codec.decode(spec.trigger))[:1]:
-            gate.queue(ticket_of(run_id, spec.created))
+        for semaphore in _semaphores(spec, codec.decode(spec.trigger))[:1]:
+            semaphore.queue(ticket_of(run_id, spec.created))
 
     async def before(self, run: Run, spec: RunSpec) -> None:
         caller = spec.parent if spec.waited_for else None
-        for gate in _gates(spec, run.trigger):
+        for semaphore in _semaphores(spec, run.trigger):
             pause, looked_for = _FIRST_PAUSE, 0.0
-            while not (admitted := await _enter_gate(gate, run.id, spec.created, caller)):
+            while not (admitted := await _enter_gate(semaphore, run.id, spec.created, caller)):
                 if pause == _FIRST_PAUSE and not looked_for:
-                    run.log("%s is queued: at most %d may run at once", spec.pipeline, gate.limit)
+                    run.log("%s is queued: at most %d may run at once", spec.pipeline, semaphore.limit)
                 if admitted is None:
                     # Slowing down with time keeps the history short, and is at most a tenth late.
                     wait = max(_SHORTEST_LOOK, looked_for / 10)
                     looked_for += wait
                 else:  # Asking again only makes good a lost event.
                     wait, pause = pause, min(2 * pause, _LONGEST_PAUSE)
-                if await wait_for_event(gate.event, wait):
+                if await wait_for_event(semaphore.event, wait):
                     break
 
     async def ended(self, run: Run, spec: RunSpec) -> None:
-        if gates := _gates(spec, run.trigger):
-            await _leave_gates(gates, run.id, spec.created)
+        if semaphores := _semaphores(spec, run.trigger):
+            await _leave_gates(semaphores, run.id, spec.created)
 
 
+# Histories hold the names of these two activities and of their parameters, so those cannot change.
 @internal_activity
-def _enter_gate(gate: Gate, run_id: str, created: float, caller: str | None) -> bool | None:
-    """Whether the run has a place. None if it may have one soon, and no event will say so."""
+def _enter_gate(gate: Semaphore, run_id: str, created: float, caller: str | None) -> bool | None:
+    """Whether the run has a permit. None if it may have one soon, and no event will say so."""
     ticket = ticket_of(run_id, created)
     admitted = gate.enter(durable_client(), ticket, created, _capped_callers(caller))
     if (run := records.load_run(run_id)) and run.summary.end is not None:
@@ -65,7 +66,7 @@ def _enter_gate(gate: Gate, run_id: str, created: float, caller: str | None) -> 
 
 
 @internal_activity
-def _leave_gates(gates: list[Gate], run_id: str, created: float) -> None:
+def _leave_gates(gates: list[Semaphore], run_id: str, created: float) -> None:
     for gate in reversed(gates):
         gate.leave(durable_client(), ticket_of(run_id, created))
 

@@ -44,7 +44,7 @@ class Schedule(Declaration):
 
 @dataclass(frozen=True)
 class Window(Declaration):
-    """Starts one run for each stretch of time once it is over, those in the past included.
+    """Starts one run for each interval of time once it is over, those in the past included.
 
     The run finds its bounds in `run.trigger.window_start` and `window_end`.
     """

@@ -16,9 +16,9 @@ from headrace.state.records import RunSpec
 from headrace.triggers.attached import trigger_id
 from headrace.triggers.blob_bindings import register_blob_functions
 from headrace.triggers.collection import Triggers, current_triggers
-from headrace.triggers.concurrency import pipeline_gate
-from headrace.triggers.queues import Gate
+from headrace.triggers.concurrency import pipeline_semaphore
 from headrace.triggers.schedules import AttachedSchedule
+from headrace.triggers.semaphore import Semaphore
 from headrace.triggers.windows import AttachedWindow
 
 TICK = "triggers-tick"
@@ -56,23 +56,23 @@ def tick(client: Client) -> None:
 
 
 def keep_up(client: Client) -> None:
-    """Make good what crashes and lost events have left undone."""
+    """Repair what crashes and lost events have left undone."""
     try:
         # Reading a week of the run index each minute would cost more than all the rest.
         is_thorough = clock.now().minute == 0
         control.recover_runs(client, within_seconds=7 * 86_400 if is_thorough else 3 * 3600)
-        gates = [
-            pipeline_gate(each.name, each.concurrency)
+        semaphores = [
+            pipeline_semaphore(each.name, each.concurrency)
             for each in current_project().pipelines()
             if each.concurrency
         ]
-        gates += [
-            Gate(each.id, 1)
+        semaphores += [
+            Semaphore(each.id, 1)
             for each in current_triggers().attached.values()
             if isinstance(each, AttachedSchedule)
         ]
-        for gate in gates:
-            gate.admit(client, clock.seconds())
+        for semaphore in semaphores:
+            semaphore.admit(client, clock.seconds())
     finally:
         for trigger in current_triggers().file_triggers():
             with trigger.reporting():

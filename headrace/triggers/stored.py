@@ -21,7 +21,7 @@ class Versioned(Record, kw_only=True):
 
 @dataclass(frozen=True)
 class Stored[R: Versioned]:
-    """The place of one record."""
+    """The address of one record in the state store."""
 
     partition: str
     key: str

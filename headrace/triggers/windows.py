@@ -87,7 +87,7 @@ class AttachedWindow(Attached[Window]):
         return bool(window.started or load_run(run_id)) and not is_going(client, run_id)
 
     def _refill(self, progress: _Progress, ended: list[_Span]) -> list[_Span]:
-        """Claim windows for the free places. Gives those not yet started, a dead instance's too."""
+        """Claim as many windows as may run. Gives all that are claimed and not started, by any instance."""
         progress.open = [window for window in progress.open if window.span not in ended]
         while len(progress.open) < self.declared.concurrency:
             span = self._next(progress.taken)

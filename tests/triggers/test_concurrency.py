@@ -9,7 +9,7 @@ import pytest
 
 from headrace.core import clock
 from headrace.runs import control
-from headrace.triggers import queues
+from headrace.triggers import semaphore
 from headrace.triggers.functions import keep_up
 from tests.support.hosts import WAYS, open_host, write_pipelines
 from tests.support.processes import wait_until
@@ -138,13 +138,13 @@ def test_pipelines_may_call_each_other(project):
 
 def test_rival_instances_keep_the_cap_on_table_storage(azurite, monkeypatch):
     monkeypatch.setenv("AzureWebJobsStorage", azurite.connection_string)
-    gate, woken = queues.Gate(uuid4().hex, 2), {str(n): threading.Event() for n in range(8)}
+    gate, woken = semaphore.Semaphore(uuid4().hex, 2), {str(n): threading.Event() for n in range(8)}
     client = SimpleNamespace(raise_orchestration_event=lambda run_id, _: woken[run_id].set())
-    monkeypatch.setattr(queues, "is_going", lambda *_: True)
+    monkeypatch.setattr(semaphore, "is_going", lambda *_: True)
     inside, counts = set(), []
 
     def run(run_id):
-        ticket = queues.ticket_of(run_id, 1)
+        ticket = semaphore.ticket_of(run_id, 1)
         assert gate.enter(client, ticket, 1, []) or woken[run_id].wait(20)
         inside.add(run_id)
         counts.append(len(inside))

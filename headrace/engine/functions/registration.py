@@ -33,12 +33,14 @@ def _register_orchestrator(app: df.DFApp, name: str, orchestrator: Callable[...,
 
 def _register_activity(app: df.DFApp, activity: Activity[..., Any]) -> None:
     # The worker reads these annotations, and accepts only plain classes.
-    def plain(call: dict) -> dict:  # type: ignore[type-arg]
+    def without_client(call: dict) -> dict:  # type: ignore[type-arg]
         return execute(activity, call)
 
     def with_client(call: dict, client: df.SyncDurableFunctionsClient) -> dict:  # type: ignore[type-arg]
         with using_client(client):
             return execute(activity, call)
 
-    function = app.durable_client_input(client_name="client")(with_client) if activity.internal else plain
+    function = (
+        app.durable_client_input(client_name="client")(with_client) if activity.internal else without_client
+    )
     app.function_name(activity.function_name)(app.activity_trigger(input_name="call")(function))

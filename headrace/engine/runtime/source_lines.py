@@ -1,4 +1,7 @@
-"""Finds the line of the user's code that an error message should name."""
+"""Finds the line of the user's code that an error message should name.
+
+Throughout the engine, a `place` is such a line, written as `folder/file.py:12`.
+"""
 
 import sys
 import sysconfig

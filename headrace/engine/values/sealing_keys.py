@@ -106,7 +106,7 @@ def _from_store() -> bytes:
 
 
 def _files() -> list[Path]:
-    """The places for a key file, best first."""
+    """The paths for a key file, best first."""
     if chosen := setting(FILE_SETTING):
         return [project_folder() / os.path.expanduser(chosen)]  # noqa: PTH111
     beside_hub = project_folder() / ".headrace" / _FILE_NAME
