@@ -58,6 +58,12 @@ def copy(
         layout: Keep subfolders, flatten them, flatten under generated names, or merge into one file.
         move: Delete each source file once it has been copied.
         extension: For files written into a folder, such as `.txt`.
+
+    Raises:
+        StepFailed: With a code such as `SourceNotFound` or `BadRow`.
+
+    Example:
+        await copy(Files("in/orders.csv"), Sql(table="orders"), mode="upsert", keys=["id"])
     """
     started = time.perf_counter()
     job = Job(

@@ -69,6 +69,9 @@ def get_metadata(
         structure: Read a file's columns. A table's are always given.
         sheets: Read a workbook's sheet names.
         md5: Work out a local file's MD5. A blob's is given whenever storage has it.
+
+    Example:
+        if (await get_metadata(Files("in/orders.csv"))).exists: ...
     """
     reader = stores.reader(dataset)
     stores.note_read(dataset)

@@ -22,6 +22,9 @@ def notify(
 
     A connection such as `notify_failure` falls back to `notify`, and locally to the outbox folder.
     `template` names the message's shape, and `values` fills that template's own placeholders.
+
+    Example:
+        await notify("ops@example.com", "Orders loaded", "All 120 rows are in.")
     """
     from notifications.delivery import deliver
 

@@ -44,6 +44,12 @@ def sql(
 
     The step is one transaction, and takes effect once however often it is delivered.
     `transaction=False` gives up both, for what cannot run in one, such as VACUUM.
+
+    Raises:
+        StepFailed: With the database's message, or with the code `InvalidStatement`.
+
+    Example:
+        await sql("delete from orders where id = :id", {"id": 7})
     """
     scripts = [statement] if isinstance(statement, str) else [] if statement is None else statement
     if not (isinstance(scripts, list | tuple) and all(isinstance(script, str) for script in scripts)):

@@ -46,6 +46,9 @@ def wait_for_file(
         every: The pause between looks. By default it grows from a second to a minute.
         minimum_size: In bytes, for the file or for one of the pattern's matches.
         empty: For a folder, False waits until it holds something and True until it holds nothing.
+
+    Example:
+        await wait_for_file(Files("in/_SUCCESS"), timedelta(hours=2))
     """
     if not isinstance(files, Files):
         raise Fail(f'wait_for_file takes Files("container/name"), not {files!r}.', "InvalidDataset")

@@ -53,6 +53,9 @@ def web(
     A `Setting` can stand for the URL or for a value in `query`, `headers`, `body` or `auth`.
     `timeout` is the seconds allowed for one answer. A 202 with a `Location` is followed until the
     work is done, unless `poll` is false.
+
+    Example:
+        await web("https://example.com/jobs", method="POST", body={"day": "2030-01-31"})
     """
     from headrace.http.client import send
 

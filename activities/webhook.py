@@ -34,6 +34,9 @@ def webhook(
     Args:
         report_status: Read the answer as `{"Output": ..., "StatusCode": 403, "Error": {"ErrorCode": ...,
             "Message": ...}}`, as far as it has those keys, so that it can fail the step.
+
+    Example:
+        answer = await webhook(Setting("approval_url"), {"order": 7}, timeout=timedelta(days=1))
     """
     from headrace.http.client import send
 

@@ -28,7 +28,11 @@ class Declaration:
 
 @dataclass(frozen=True)
 class Schedule(Declaration):
-    """Starts one run for each slot, which the run finds in `run.trigger.scheduled_time`."""
+    """Starts one run for each slot, which the run finds in `run.trigger.scheduled_time`.
+
+    Example:
+        @pipeline(triggers=[Schedule("0 6 * * 1-5", "Europe/London")])
+    """
 
     when: str | Rule
     """A cron expression, or any object with `next_after(datetime)`."""
@@ -47,6 +51,9 @@ class Window(Declaration):
     """Starts one run for each interval of time once it is over, those in the past included.
 
     The run finds its bounds in `run.trigger.window_start` and `window_end`.
+
+    Example:
+        @pipeline(triggers=[Window(timedelta(hours=1), datetime(2030, 1, 1, tzinfo=UTC))])
     """
 
     every: timedelta | str | Rule
@@ -64,7 +71,11 @@ class Window(Declaration):
 
 @dataclass(frozen=True)
 class FileArrival(Declaration):
-    """Starts one run for each new or overwritten file, which the run finds in `run.trigger.file`."""
+    """Starts one run for each new or overwritten file, which the run finds in `run.trigger.file`.
+
+    Example:
+        @pipeline(triggers=[FileArrival("inbox/*.csv")])
+    """
 
     path: str
     """A file, a folder or a pattern, as in `Files`."""

@@ -30,7 +30,7 @@ ORIGINAL = "await first(1); await sleep(60)"
     [
         (
             "await other(1); await sleep(60)",
-            "At pipelines/p.py:14 the pipeline now runs 'other' where it ran",
+            "At pipelines/p.py:14 the pipeline now runs 'other' where it ran 'activity-p-first'",
         ),
         (
             "await first(2); await sleep(60)",

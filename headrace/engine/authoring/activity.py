@@ -123,6 +123,16 @@ def activity(function: Callable[..., Any] | None = None, /, **choices: Unpack[Ch
     """Mark a plain function as an activity: the place for I/O, and for whatever replay must not repeat.
 
     It may run more than once if it is interrupted. `current_step().key` tells a repeat from new work.
+
+    Args:
+        **choices: `name`, `type`, `retries`, `timeout`, `secret`, `reuse` and `read_only`, as in `Choices`.
+
+    Raises:
+        TypeError: The function is async, or is not at the top of its module, or an option is unknown.
+
+    Example:
+        @activity(retries=5)
+        def fetch_rate(currency: str) -> float: ...
     """
     return _Decorator(choices) if function is None else _Decorator(choices)(function)
 

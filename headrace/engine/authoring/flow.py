@@ -17,7 +17,18 @@ _NAMED_IN_MESSAGE = 3
 
 
 def sleep(duration: Duration | datetime, *, name: str = "sleep") -> Pending[None]:
-    """Wait for that long, or until that time, at no cost and across restarts."""
+    """Wait for that long, or until that time, at no cost and across restarts.
+
+    Args:
+        duration: Seconds, a timedelta, or a datetime with a time zone.
+        name: The step's name in the run's record.
+
+    Raises:
+        ValueError: The datetime has no time zone, or the duration is negative or over ten years.
+
+    Example:
+        await sleep(timedelta(minutes=5))
+    """
     if isinstance(duration, datetime) and duration.utcoffset() is None:
         raise ValueError("sleep needs a datetime with a time zone, such as one made from run.now")
     when = duration if isinstance(duration, datetime) else in_seconds(duration, "sleep's duration")
@@ -51,7 +62,14 @@ def gather[T](*branches: Awaitable[T]) -> Pending[Sequence[T]]: ...
 def gather(*branches: Awaitable[Any]) -> Pending[Any]:
     """Run steps or async functions at once, wait for all of them, and give their results in order.
 
-    If any fail, the others still finish, and one StepFailed reports every failure.
+    Args:
+        *branches: Calls that have not been awaited, at most 5,000. Use `for_each` for a long list.
+
+    Raises:
+        StepFailed: Some failed. The others still finish, and `failures` and `results` tell how each ended.
+
+    Example:
+        orders, people = await gather(lookup(Sql(table="orders")), lookup(Sql(table="people")))
     """
     for branch in branches:
         if not isinstance(branch, Awaitable):

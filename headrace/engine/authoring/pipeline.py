@@ -146,8 +146,19 @@ def pipeline(
 ) -> Any:
     """Mark an `async def` as a pipeline. Its first argument is the Run, and the others are its parameters.
 
-    `triggers` start it by themselves, `concurrency` caps its simultaneous runs, and `alert` is the
-    address that is told of a failure.
+    Args:
+        triggers: The `Schedule`, `Window` and `FileArrival` that start it.
+        concurrency: The most runs at once. Others stay Queued.
+        alert: Who is told when a run fails.
+        **choices: `name`, `retries`, `timeout` and `secret`, as in `Choices`, for the whole run.
+
+    Raises:
+        TypeError: The function is not async, lacks `run`, or takes `*args` or `**kwargs`.
+
+    Example:
+        @pipeline(triggers=[Schedule("0 6 * * *")])
+        async def load(run: Run, table: str = "orders") -> None:
+            await copy(Files("in/orders.csv"), Sql(table=table))
     """
     if concurrency is not None and (not isinstance(concurrency, int) or concurrency < 1):
         raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
