@@ -1,4 +1,4 @@
-"""Registers functions, and checks their arguments against their annotations."""
+"""Declares functions, and checks their arguments against their annotations."""
 
 import inspect
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from headrace.adf.expressions.errors import Invalid
 from headrace.adf.expressions.scope import Scope
 from headrace.adf.expressions.timestamps import Timestamp
 from headrace.adf.expressions.values import Array, is_array, is_integer, is_number, kind
+from headrace.engine.authoring.declarations import declare
 
 type Lazy = Callable[[], Any]
 """An argument that is evaluated only when the function calls it."""
@@ -51,9 +52,6 @@ class Function:
         return self.body(scope, *arguments) if self.needs_scope else self.body(*arguments)
 
 
-REGISTERED: dict[str, Function] = {}
-
-
 def function[F: Callable[..., Any]](*names: str) -> Callable[[F], F]:
     """Add a function to the language. A first parameter of type `Scope` is supplied by the evaluator."""
 
@@ -62,7 +60,7 @@ def function[F: Callable[..., Any]](*names: str) -> Callable[[F], F]:
         parameters = [parameter for parameter in everything if parameter.annotation is not Scope]
         fixed = [parameter for parameter in parameters if parameter.kind is not parameter.VAR_POSITIONAL]
         for name in names:
-            REGISTERED[name.lower()] = Function(
+            made = Function(
                 name,
                 body,
                 annotations=tuple(parameter.annotation for parameter in fixed),
@@ -71,6 +69,7 @@ def function[F: Callable[..., Any]](*names: str) -> Callable[[F], F]:
                 lazy=any(parameter.annotation is Lazy for parameter in parameters),
                 needs_scope=len(parameters) < len(everything),
             )
+            declare(body.__module__, name.lower(), made)
         return body
 
     return register
