@@ -91,7 +91,7 @@ def _settled(store: FileStore, root: Path, unsettled: dict[str, tuple[str, float
 def _watch_container(
     container: "ContainerClient", prefix: str, stop: threading.Event, existing: bool
 ) -> Iterator[list[Entry]]:
-    """Storage can only be listed. Pages go round the container, and between them its very end is read.
+    """Poll by listing: page through the container again and again, and read its end between pages.
 
     Names with a date or a number in them arrive at the end, and so are seen at once however many there are.
     """

@@ -109,7 +109,7 @@ class AttachedFileArrival(Attached[FileArrival]):
             return self._watch
 
     def _arm(self) -> _Watch:
-        """Note the files that were there first. Times cannot tell: a file moved on disk keeps its own."""
+        """Record the files that exist already. Times cannot tell them, since a moved file keeps its time."""
         is_folder = local_folder(resolve(self.declared.connection, "blob")) is not None
         store, path, since = digest(self.store().address("")), self.declared.path, self._loaded
         old_before = -1e18 if is_folder else since - _CLOCK_MARGIN
@@ -159,7 +159,7 @@ class AttachedFileArrival(Attached[FileArrival]):
         The receipt comes after the run, so a crash in between only leaves the run's id to stop a repeat.
         """
         watch, stored = self._armed(), Stored(self.partition, _key(file), _Receipt)
-        # The first event after a deployment can be what starts the app, so its file is there before it.
+        # The first event after a deployment can be what starts the app, so its file predates the watch.
         is_early_event = just_created and _changed(file) > watch.since - _LATEST_EVENT
         earlier = stored.read()
         if not self._is_new(file, earlier, take_old=self.declared.backfill or is_early_event):
@@ -170,7 +170,7 @@ class AttachedFileArrival(Attached[FileArrival]):
         write = own_writes.write_of(store, file)
         upstream = write.upstream if write else ()
         if write and write.etag is None and self.id in upstream:
-            return  # Whose it is will be known by the next sweep.
+            return  # Our own write is in progress. The next sweep can tell whose version this is.
         receipt = _Receipt(format=FORMAT, etag=etag_of(file), is_from="outside")
         during = earlier and self._run_during_change(file, earlier)
         receipt.rewrites = earlier.rewrites + 1 if earlier and during else 0
@@ -178,8 +178,8 @@ class AttachedFileArrival(Attached[FileArrival]):
             receipt.is_from = "own run"
             self.log(f"{file.path} starts no run, since the trigger's own run wrote it and would loop.")
         elif receipt.rewrites == MOST_REWRITES and during and clock.seconds() < _end_of_pause(during):
-            # A writer outside goes on in the pause, which clears the count. If it has stopped, a sweep
-            # starts this version, and only a loop changes the file in that run too.
+            # Pause, to tell a busy outside writer from a pipeline that rewrites its own file. The writer
+            # changes the file during the pause, which resets the count. The pipeline does so only in a run.
             self.log(
                 f"{file.path} waits for a sweep: it changed in {MOST_REWRITES} runs, as one that would loop."
             )
@@ -268,7 +268,7 @@ class AttachedFileArrival(Attached[FileArrival]):
 
 
 def _end_of_pause(run: tuple[float, float]) -> float:
-    """Long enough for a writer that managed a change in every run to make another."""
+    """A writer that changed the file during every run will change it again within two runs' time."""
     start, end = run
     return end + max(_SHORTEST_PAUSE, 2 * (end - start))
 

@@ -30,7 +30,7 @@ def arrived_at(store: FileStore, path: str) -> ArrivedFile | None:
 
 
 def is_gone(store: FileStore, path: str, found: Entry | None) -> bool:
-    """Whether the run's file was at this path, and is not what is there. It may have rewritten it itself."""
+    """Whether the file that started the run has been deleted, or replaced by anyone but the run itself."""
     if (arrived := arrived_at(store, path)) is None:
         return False
     if found is None:
@@ -48,6 +48,6 @@ def _file_behind(run_id: str, group: str) -> ArrivedFile | None:
     trigger: Trigger = codec.decode(run.spec.trigger)
     if (file := trigger.file) is None:
         return None
-    # A trigger that a test made by hand has no real version, and its run has not the id that one gives.
+    # A trigger that a test made by hand has no real version, so its run's id is not derived from one.
     source = trigger_id(run.spec.pipeline, trigger.name)
     return file if group == run_id_for(source, occasion_of(file.path, file.etag)) else None

@@ -46,7 +46,7 @@ class Attached[D: Declaration](ABC):
     """A declaration on its pipeline. Making one does no I/O, and raises Fail if it is wrong."""
 
     type: ClassVar[str]
-    """ADF's name for the kind, which is what runs record."""
+    """The name that runs record for the kind, such as ScheduleTrigger."""
     suffix: ClassVar[str]
     needs_seconds = False
     """Whether a tick each minute is too slow for it."""

@@ -44,7 +44,7 @@ class ConcurrencyCaps(RunHook):
                     # Slowing down with time keeps the history short, and is at most a tenth late.
                     wait = max(_SHORTEST_LOOK, looked_for / 10)
                     looked_for += wait
-                else:  # Asking again only makes good a lost event.
+                else:  # Asking again is only needed if an event was lost.
                     wait, pause = pause, min(2 * pause, _LONGEST_PAUSE)
                 if await wait_for_event(semaphore.event, wait):
                     break

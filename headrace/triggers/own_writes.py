@@ -64,7 +64,7 @@ def _triggers_behind(run_id: str) -> tuple[str, ...]:
 
 @contextmanager
 def noting_write(store: FileStore, path: str, upstream: tuple[str, ...]) -> Iterator[None]:
-    """The note is there before the file is, since its event may overtake the writer."""
+    """Store the note before the file, since the file's event may arrive before the write returns."""
     stored = _stored(store, path)
     before = stored.read()
     write = Write(format=FORMAT, upstream=upstream, time=clock.seconds(), group=current_step().group)
@@ -83,7 +83,7 @@ def noting_write(store: FileStore, path: str, upstream: tuple[str, ...]) -> Iter
 
 
 def write_of(store: FileStore, file: Entry) -> Write | None:
-    """The note of the run that wrote this version of the file, or that may just have."""
+    """The note of the run that wrote this version of the file, or that is writing the file now."""
     write = _stored(store, file.path).read()
     if write and write.etag is None:
         return write if clock.seconds() - write.time < _LONGEST_WRITE else None

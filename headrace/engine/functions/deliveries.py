@@ -17,7 +17,7 @@ from headrace.state import Entry, records, state
 
 MOST_DEATHS = 8
 MOST_DELIVERIES = 30
-"""For a step that ends well each time, and whose result then kills the process."""
+"""The limit for a step that succeeds each time, and whose result then crashes the process."""
 _SUSPECT_AFTER = 2
 _SOONEST_REDELIVERY = 60
 
@@ -31,7 +31,7 @@ class _Count(Record):
 
 
 def may_repeat(call: Call) -> bool:
-    """A repeat is older than this process's hold on the work, or than Durable's visibility timeout."""
+    """Whether it may be a redelivery: it was queued before a takeover, or a visibility timeout ago."""
     return call.queued <= last_takeover() or clock.seconds() - call.queued >= _SOONEST_REDELIVERY
 
 

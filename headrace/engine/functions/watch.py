@@ -31,7 +31,7 @@ from headrace.state.wanted import Look, Unwanted, is_overdue
 _SECONDS_BETWEEN_MARKS = 0.05
 _SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_OF_A_SHARED_LOOK = 0.02
-"""The files of one copy that are committed this close together share one look at the records."""
+"""The files of one copy that are committed this close together share one read of the records."""
 
 _log = logging.getLogger("headrace.host")
 
@@ -74,9 +74,9 @@ class Watched:
             outlast(self._look_afresh)
 
     def end(self, reply: Reply) -> None:
-        """A try that was told to stop answers so, whatever its function made of it."""
+        """Report a try that was told to stop as stopped, whatever its function returned or raised."""
         self.stop.forget_interrupts()
-        if reply.error:  # It may be what a driver made of being interrupted.
+        if reply.error:  # An interrupted driver raises an error of its own.
             self.check_deadline()
         if (self.stop.was_noticed or reply.error) and (unwanted := self._unwanted):
             reply.error = unwanted.error if unwanted.output is None else None
@@ -107,7 +107,7 @@ class Watched:
             self.give_up(Look(self.store).unwanted(self.tried))
 
     def _ask_before_commit(self) -> None:
-        """The mark comes first. Then whoever gives the step up after the look shows it as Stopping."""
+        """Mark the try as executing before the check, so that a later cancel shows it as Stopping."""
         while self._lacks_mark() and self in _watcher.running:
             self.stop.sleep(_SECONDS_BETWEEN_MARKS / 5)
         asked = time.monotonic()
@@ -125,7 +125,7 @@ class Watched:
 
 @lru_cache(maxsize=256)
 def _shared_look(_run_id: str, _moment: int) -> Look:
-    """The steps of a fan-out that start in the same moment share one look at the records."""
+    """The steps of a fan-out that start in the same moment share one read of the records."""
     return Look(outlast(state))
 
 
@@ -166,7 +166,7 @@ class _Watcher:
             work()
             if not (self.running or self._ended):
                 self._has_work.clear()
-                if self.running or self._ended:  # One came in between.
+                if self.running or self._ended:  # A try began or ended just before the clear.
                     self._has_work.set()
 
     def _look(self) -> None:

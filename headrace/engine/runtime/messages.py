@@ -93,7 +93,7 @@ class Reply(Record):
 
 
 class Loop(Record):
-    """What every stretch of a loop's items has in common."""
+    """What all the shards of a loop have in common."""
 
     position: str
     id: str
@@ -115,7 +115,7 @@ class Loop(Record):
 
 
 class Shard(Record):
-    """The input of an orchestration that runs a stretch of a loop's items."""
+    """The input of an orchestration that runs a range of a loop's items."""
 
     run_id: str
     parent: str
