@@ -40,7 +40,7 @@ def _unpacked(instance: Instance, shard: Shard) -> Unpacked | None:
         if shard.secrets:
             values.absorb(values.unpack(shard.secrets))
         unpacked = bodies.unpack(values, shard.work, shard.code, current_project(), exclusive=shard.exclusive)
-        return unpacked if bodies.code_of(unpacked.function) == shard.code else None
+        return unpacked if bodies.code_of(unpacked.function, shard.spec.pipeline) == shard.code else None
     except Exception:  # Unpickling can raise anything.
         return None
     finally:
@@ -69,7 +69,6 @@ async def _run(instance: Instance, shard: Shard, unpacked: Unpacked) -> dict[str
     ended = Outcome(
         started=runner.started,
         log=outcome.stored_log(values, log),
-        code=shard.code,
         results=unpacked.stored_results(runner.results) if is_exact else None,
         errors=runner.errors,
         changed=changed,

@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Protocol
 
-from headrace.engine.loops import capture
+from headrace.core.ids import digest
+from headrace.engine.authoring.pipeline import CodePipeline
+from headrace.engine.authoring.project import current_project
+from headrace.engine.loops import capture, fingerprints
 from headrace.engine.loops.capture import StaysInPlace
 from headrace.engine.runtime.scheduler import Beside
 from headrace.engine.values.packing import Values
@@ -92,8 +95,13 @@ class _OwnState:
         return self._values.pack([results, self.function.changes()])
 
 
-def code_of(function: Body) -> str:
-    return _SELF_CONTAINED if isinstance(function, SelfContained) else capture.code_hash(function)
+def code_of(function: Body, pipeline: str) -> str:
+    """A hash by which a shard notices an edit of the function, or of the pipeline that has the loop."""
+    if isinstance(function, SelfContained):
+        return _SELF_CONTAINED
+    around = current_project().deployed.get(pipeline.casefold())
+    outer = fingerprints.of_pipeline(around.function) if isinstance(around, CodePipeline) else ""
+    return digest(fingerprints.of_code(function), outer)
 
 
 def packer_for(values: Values, function: Body, items: Sequence[Any], beside: Iterable[Beside]) -> Packer:

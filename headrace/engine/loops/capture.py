@@ -7,8 +7,6 @@ from types import CellType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from headrace.core import codec
-from headrace.core.ids import digest
 from headrace.engine.loops import pickling
 from headrace.engine.loops.kinds import SCALARS, is_atom, is_mutable
 from headrace.engine.loops.pickling import ItemWriter, Reader, Variables, Writer, content_of
@@ -26,26 +24,6 @@ _MOST_KEPT = 4
 
 class StaysInPlace(Exception):
     """The loop cannot be moved to shards without that showing. The text says why, to follow "because"."""
-
-
-def code_hash(function: Any) -> str:
-    """Changes with the user's code that the function reaches, and the module-level values that it reads."""
-    reach = Reach(function)
-    values = (f"{name}={_text_of(value)}" for name, value in sorted(reach.module_values.items()))
-    return digest(*reach.code_hashes(), *values)
-
-
-def _text_of(value: Any) -> str:
-    """The same in every process, as far as that can be had."""
-    try:
-        return codec.encode(value)
-    except (codec.Unstorable, RecursionError):
-        pass
-    try:
-        (writer := Writer(Variables())).dump(value)
-    except Exception:
-        return type(value).__name__
-    return writer.take().hex()
 
 
 class _Shared(NamedTuple):
@@ -201,7 +179,7 @@ _reaches: WeakKeyDictionary[Beside, Reach] = WeakKeyDictionary()
 def _reach_of(others: Beside) -> Reach:
     """Worked out once, however many of the branches have a loop."""
     if others not in _reaches:
-        _reaches[others] = Reach(*others.code)
+        _reaches[others] = Reach(*others.code, looks_inside=True)
     return _reaches[others]
 
 

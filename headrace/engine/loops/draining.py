@@ -114,7 +114,7 @@ def _outcome(instance: Instance, shard: Shard, asked: list[_Asked]) -> Outcome:
     log.steps = [step for step in steps if inner_logs.step(step.position) is None]
     stored = outcome.stored_log(instance.values, log)
     started = outcome.playback_of(instance.values, log).started(loop.position)
-    return Outcome(started=max(started - shard.first, 0), log=stored, code=shard.code, has_ended=False)
+    return Outcome(started=max(started - shard.first, 0), log=stored, has_ended=False)
 
 
 def _count_in(instance: Instance, shard: Shard) -> int:

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from headrace.engine.loops import bodies, sizes
-from headrace.engine.loops.bodies import Body, Packer, Unpacked
+from headrace.core.ids import digest
+from headrace.engine.loops import bodies, fingerprints, sizes
+from headrace.engine.loops.bodies import Body, Packer, SelfContained, Unpacked
 from headrace.engine.loops.capture import StaysInPlace
 from headrace.engine.runtime.instance import MOST_ACTIONS, Fatal, Instance
 from headrace.engine.runtime.messages import Loop
@@ -53,6 +54,7 @@ class Job:
         self._items = items
         self._others = () if loop.continues else instance.scheduler.current.beside
         self._packer: Packer | None = None
+        self._variables = ""
         self._reason: str | None = None
         self._stayed_at: tuple[int, int] | None = None
         self._refusals = 0
@@ -71,8 +73,20 @@ class Job:
                 self.stay(str(reason))
         return None if self.stays else self._packer
 
+    @property
+    def code(self) -> str:
+        return bodies.code_of(self.function, self.instance.spec.pipeline)
+
+    def inputs(self, items: Sequence[Any]) -> str:
+        """A hash of those items and of the function's variables, where an edit could alter them."""
+        if self.unpacked is not None or isinstance(self.function, SelfContained):
+            return ""
+        self._variables = self._variables or fingerprints.of_value(self.function)
+        return digest(self._variables, fingerprints.of_value(items))
+
     def forget_state(self) -> None:
-        self._packer = None
+        """Call when items run here, since they may change the variables."""
+        self._packer, self._variables = None, ""
 
     def stay(self, reason: str) -> None:
         if self.stays:

@@ -19,8 +19,6 @@ class Outcome(Record):
     started: int
     """How many of its items it has started. The others are still to be run."""
     log: str
-    code: str
-    """The hash of the code that it was started for."""
     results: str | None = None
     """None if the parent has to work them out, by going through the items again with the log."""
     errors: list[Error] = []  # noqa: RUF012 - msgspec gives each record its own.

@@ -1,11 +1,22 @@
 """Finds the user's code, and the module-level values, that a function or a coroutine can come to."""
 
 import dis
+import gc
 import hashlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, MappingView
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import BuiltinMethodType, CellType, CodeType, CoroutineType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    CoroutineType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 from headrace.core import codec
@@ -24,7 +35,8 @@ class _Names(NamedTuple):
 
 
 class Reach:
-    def __init__(self, *roots: object) -> None:
+    def __init__(self, *roots: object, looks_inside: bool = False) -> None:
+        """`looks_inside` also follows what collections and the user's objects hold, at a cost for each."""
         self.module_values: dict[str, Any] = {}
         """What the code reads outside any function: module-level values, class attributes and defaults."""
         self.holds_class = False
@@ -35,8 +47,10 @@ class Reach:
         """The user's code, each with its module's namespace."""
         self._outermost: set[CodeType] = set()
         self._seen: dict[int, object] = {}
-        for root in roots:
-            self.add(root)
+        self._holders: list[object] = []
+        self._add_all(*roots)
+        while looks_inside and self._holders:
+            self._add_all(*_held_by(self._holders.pop()))
 
     def add(self, value: object) -> None:
         kind = type(value)
@@ -69,6 +83,7 @@ class Reach:
                 self._add_class(value)
             case _:
                 self.add(kind)
+                self._holders.append(value)
                 if callable(value) and not is_atom(kind):  # Such as a function under `functools.cache`.
                     self.add(getattr(value, "__wrapped__", None))
 
@@ -144,11 +159,19 @@ class Reach:
 
     def code_hashes(self) -> list[str]:
         """Also of the functions around the nested ones, since they work out the variables."""
-        return sorted(map(_hash_of, {*self.codes, *self._outermost}))
+        return sorted({f"{code.co_qualname} {_hash_of(code)}" for code in (*self.codes, *self._outermost)})
 
 
+_HOLDERS = (dict, list, tuple, set, frozenset, deque, SimpleNamespace, MappingView, Iterator)
 _LIBRARIES_OWN = ("_abc_", "_field", "_member_", "model_")
 """Attributes that `abc`, `NamedTuple`, `Enum` and pydantic put on a class."""
+
+
+def _held_by(value: object) -> list[object]:
+    """What a collection, an iterator or an object of the user's holds, other than numbers and texts."""
+    if not (isinstance(value, _HOLDERS) or is_users(type(value).__module__)):
+        return []
+    return [each for each in gc.get_referents(value) if type(each) not in (str, int)]
 
 
 def _holds_state(value: object) -> bool:
@@ -186,7 +209,10 @@ def _names_in(code: CodeType) -> _Names:
 
 @lru_cache(maxsize=1024)
 def _hash_of(code: CodeType) -> str:
-    """The same as long as the code does the same, wherever in its file it stands."""
+    """The same as long as the code does the same, wherever in its file it stands.
+
+    It must depend only on what makes two code objects equal, since that is how it is cached.
+    """
     constants = [
         _hash_of(each)
         if isinstance(each, CodeType)
@@ -195,7 +221,7 @@ def _hash_of(code: CodeType) -> str:
         else each
         for each in code.co_consts
     ]
-    parts = (code.co_qualname, code.co_code, constants, code.co_names, code.co_varnames, code.co_freevars)
+    parts = (code.co_name, code.co_code, constants, code.co_names, code.co_varnames, code.co_freevars)
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 

@@ -46,8 +46,8 @@ class _Share:
     id: str
     offset: int
     count: int
-    code: str
-    """The hash of the code as it is now, which after an edit is not what the shard was started for."""
+    is_edited: bool
+    """Whether the code, the items or the variables are no longer those that the shard was started for."""
     exclusive: bool
     busy: int
     """The most items that it may have running."""
@@ -183,6 +183,7 @@ class Runner:
         branch.after, branch.clock = (), clock
         self._branches[branch] = None
         self._has_run_items = True
+        job.forget_state()
         return 1
 
     async def _run_item(self, offset: int, item: Any, scope: Scope) -> None:
@@ -231,8 +232,9 @@ class Runner:
         else:
             message = made
         count = message.count or len(self._items[offset : offset + self._shard_size()])
-        code = bodies.code_of(job.function)
-        share = _Share(shard_id, offset, count, code, message.exclusive, message.limit, message.limit)
+        items = self._items[offset : offset + count]
+        is_edited = bool(event) and (message.code, message.inputs) != (job.code, job.inputs(items))
+        share = _Share(shard_id, offset, count, is_edited, message.exclusive, message.limit, message.limit)
         self._shares[shard_id] = share
         self._head = share if count > share.busy or share.exclusive else None
         instance.journal.note_link(records.SHARD + shard_id)
@@ -281,7 +283,8 @@ class Runner:
             count=len(items),
             limit=min(self._limit - self._busy, len(items)),
             report=self._limit > 1 and not packer.exclusive and (self.report is not None or not is_last),
-            code=bodies.code_of(job.function),
+            code=job.code,
+            inputs=job.inputs(items),
             exclusive=packer.exclusive,
             secrets=instance.values.pack(secrets, hide=True) if secrets else None,
         )
@@ -326,7 +329,7 @@ class Runner:
             instance.log.inner.append(ended.log)
             if share.exclusive:
                 instance.log.barriers += outcome.barriers_of(self._loop, first, ended.started)
-        if ended.results is not None and ended.code == share.code:
+        if ended.results is not None and not share.is_edited:
             results = bodies.take_results(instance.values, job.function, ended.results)
             self._release(share, results, ended.errors, ended.started)
         elif job.unpacked is not None:
@@ -335,7 +338,7 @@ class Runner:
             playback = outcome.playback_of(instance.values, ended.log)
             if ended.changed and not self._is_aborted:
                 job.note_change(ended.changed, first=first, count=ended.started, steps=playback.live_steps)
-            elif not ended.started and ended.code == share.code:
+            elif not ended.started and not share.is_edited:
                 job.note_refusal()
             self._go_on_here(share, playback, ended.started)
 
@@ -364,6 +367,9 @@ class Runner:
 
     def _go_on_here(self, share: _Share, playback: Playback, played: int) -> None:
         job, scheduler = self._job, self._instance.scheduler
+        if playback.started(self._loop.position) > self._first + len(self._items):
+            loop = self._loop
+            raise replay_broken(f"At {loop.place} '{loop.name}' no longer has items that it ran.", loop.name)
         job.forget_state()
         share.in_its_place = runner = Runner(
             job,

@@ -128,7 +128,9 @@ class Shard(Record):
     """Whether to tell the parent of the slots that it no longer needs."""
     count: int = 0
     code: str = ""
-    """A hash of the code that the loop's function reaches. A shard that finds other code hands back."""
+    """A hash of the code that the loop's pipeline reaches. A shard that finds other code hands back."""
+    inputs: str = ""
+    """A hash of its items and variables. A parent that finds others on replay does not take its results."""
     exclusive: bool = False
     """Whether no other item of the loop runs beside it."""
     secrets: str | None = None

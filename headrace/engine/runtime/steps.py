@@ -23,7 +23,7 @@ from headrace.engine.runtime.instance import (
     replay_broken,
 )
 from headrace.engine.runtime.messages import NEEDS_CHOICE, Reply
-from headrace.engine.runtime.recall import Earlier
+from headrace.engine.runtime.recall import Earlier, reply_key
 from headrace.engine.runtime.scheduler import Aborted, Future
 from headrace.state.records import OWN_FAILURE, Attempt, Error, Status, StepRecord
 
@@ -373,4 +373,11 @@ async def pause_before_retry(instance: Instance, retry: Retry, tries: int, raise
     delay, asked = retry.delay(tries), getattr(raised, "retry_after", None) or 0
     if retry.backoff > 1:  # Spread out, so that a fan-out's retries do not arrive together.
         delay *= 1 + int(instance.scope.id[:2], 16) / 1024
-    await timer(instance, max(delay, min(asked, 86_400)), instance.scope.place)
+    delay, scope = max(delay, min(asked, 86_400)), instance.scope
+    # A step that a loop takes over from its shard has already waited for some of its pauses.
+    replies = scope.playback.replies if scope.playback else {}
+    if reply_key(scope.id, tries + 1) in replies:
+        return
+    if (failed := replies.get(reply_key(scope.id, tries))) and failed.ended:
+        delay = max(0, min(delay, failed.ended + delay - instance.seconds))
+    await timer(instance, delay, scope.place)
