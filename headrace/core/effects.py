@@ -1,9 +1,10 @@
 """What a step reads and changes. A rerun decides by this which steps it can safely reuse or repeat."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +21,10 @@ type Kind = Literal["read", "append", "update", "remove", "replace", "send"]
 
 FILES = "files"
 """The `store` of every file, whose path is its whole address."""
+
+
+SOME_ROWS = ("", "")
+"""Among an effect's `rows`: they are picked by a condition that is not a column's value, such as a range."""
 
 
 class Effect(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -66,7 +71,11 @@ def value_key(value: object) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
 
+type Loads = Sequence[tuple[Effect, float]]
+"""Files and folders that steps have loaded, each with the time at which the step ended."""
+
 _listener: ContextVar[Callable[[Effect], None] | None] = ContextVar("headrace_effects", default=None)
+_reused_loads: ContextVar[Loads] = ContextVar("headrace_reused_loads", default=())
 
 
 def note_effect(effect: Effect) -> None:
@@ -75,10 +84,20 @@ def note_effect(effect: Effect) -> None:
     Call it before the change is made: in a rerun it raises Fail if that would overwrite a later run's data.
     """
     if listener := _listener.get():
-        # Without the project's own folder, which may be moved between a run and its rerun.
-        folder = _as_address(project_folder())
-        store, path = (text.replace(folder, "./") for text in (effect.store, effect.path))
-        listener(msgspec.structs.replace(effect, store=store, path=path))
+        listener(msgspec.structs.replace(effect, store=_portable(effect.store), path=_portable(effect.path)))
+
+
+def came_after_its_load(address: str, modified: datetime | None) -> bool:
+    """Whether the running step is in a rerun that reuses a load of this file's folder from before it came."""
+    if not (loads := _reused_loads.get()) or modified is None:
+        return False
+    file = Effect("read", FILES, _portable(address))
+    return any(modified.timestamp() > ended and read.overlaps(file) for read, ended in loads)
+
+
+def _portable(address: str) -> str:
+    """Without the project's own folder, which may be moved between a run and its rerun."""
+    return address.replace(_as_address(project_folder()), "./")
 
 
 @lru_cache(maxsize=16)
@@ -87,7 +106,9 @@ def _as_address(folder: Path) -> str:
 
 
 @contextmanager
-def noting_effects(check: Callable[[Effect], None] | None = None) -> Iterator[dict[Effect, None]]:
+def noting_effects(
+    check: Callable[[Effect], None] | None = None, reused: Loads = ()
+) -> Iterator[dict[Effect, None]]:
     """Collect, in order and without repeats, the effects noted inside. `check` may refuse each by raising."""
     noted: dict[Effect, None] = {}
 
@@ -97,8 +118,9 @@ def noting_effects(check: Callable[[Effect], None] | None = None) -> Iterator[di
                 check(effect)
             noted[effect] = None
 
-    token = _listener.set(listen)
+    token, loads_token = _listener.set(listen), _reused_loads.set(reused)
     try:
         yield noted
     finally:
         _listener.reset(token)
+        _reused_loads.reset(loads_token)

@@ -48,7 +48,7 @@ class Proposal:
             self._planner = Planner(latest, self.spec, read_now, from_step)
             self.questions = self._planner.questions
         elif OVERWRITE not in request.allow:
-            self.questions = list(planning.overwrite_questions(latest, self.spec, load_tree(latest), None))
+            self.questions = planning.questions_before_all(latest, self.spec)
 
     def _spec(self, from_step: str | None) -> RunSpec:
         request, old, summary = self._request, self._earlier.spec, self._earlier.summary
@@ -73,6 +73,7 @@ class Proposal:
             since = (old.repair and old.repair.since) or summary.start or old.created
             spec.lineage = old.lineage or summary.id
         spec.repair = Repair(self.id, request.allow, None if OVERWRITE in request.allow else since)
+        spec.repair.guards_reads = old.waited_for or bool(old.repair and old.repair.guards_reads)
         if request.reuse:
             spec.seen_as, spec.parent_seen_as = old.seen_as or summary.id, old.parent_seen_as or old.parent
             spec.parent_pipeline = old.parent_pipeline
@@ -82,7 +83,7 @@ class Proposal:
         if self._planner:
             steps = self._planner.preview()
         else:
-            work = [node for node in load_tree(self._earlier).walk() if node.is_work]
+            work = [node for node in load_tree(self._earlier, Values(self.spec.group)).walk() if node.is_work]
             again = {} if self._request.reuse else dict.fromkeys(work, Verdict.CHOSEN.value)
             steps = planning.preview_of(again, len(again))
         questions = list(map(self._request.view, self.questions))

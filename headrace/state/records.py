@@ -139,6 +139,9 @@ class Repair(Record):
     """The answers that it was given."""
     since: float | None = None
     """From when on other runs' writes are not to be overwritten."""
+    guards_reads: bool = False
+    """Whether what other runs have changed since then is not to be read either. It is so for a child that
+    is rerun by itself, since its parent has gone on to clean up."""
 
 
 class PlanRef(Record):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from headrace.core import codec
+from headrace.core.ids import digest
 from headrace.engine.authoring.run import Trigger
 from headrace.engine.values.packing import Values
 from headrace.http.app_settings import setting
@@ -43,11 +44,24 @@ def make_spec(
         group=values.group,
         seed=seed,
         salt=salt,
-        lineage=salt,
+        lineage=_lineage(pipeline.name, trigger, salt),
         definition=None if definition is None else values.pack(definition),
         concurrency=pipeline.concurrency,
         alert=";".join(filter(None, (pipeline.alert, setting("HEADRACE_ALERT")))) or None,
     )
+
+
+def _lineage(pipeline: str, trigger: Trigger, salt: str) -> str:
+    """That of a window's run begins with its trigger and its window, for `is_of_another_window`."""
+    if trigger.window_start is None:
+        return salt
+    return f"{digest(pipeline, trigger.name)[:12]}.{trigger.window_start.timestamp():.0f}.{salt}"
+
+
+def is_of_another_window(lineage: str, other: str) -> bool:
+    """Whether the two runs are for different windows of one trigger."""
+    one, two = lineage.split("."), other.split(".")
+    return len(one) == len(two) > 1 and one[0] == two[0] and one[1] != two[1]
 
 
 def queued_record(run_id: str, spec: RunSpec, trigger: Trigger) -> RunRecord:

@@ -132,7 +132,12 @@ def _try(
             arguments = codec.decode(text)
         may_repeat = deliveries.may_repeat(call) and not only_reading
         counted = deliveries.counted(call, stop) if may_repeat else nullcontext()
-        with counted, running_as(step), used_by_step(values), noting_effects(check) as noted:
+        with (
+            counted,
+            running_as(step),
+            used_by_step(values),
+            noting_effects(check, writes.reused_loads(call, values)) as noted,
+        ):
             stop.check()
             result = _call_function(target, step, target.bind(arguments))
         _put_result(values, call, reply, result)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from itertools import takewhile
 
 from headrace.core.effects import FILES, Effect
 from headrace.engine.reruns import failures, questions
@@ -18,6 +19,7 @@ class Verdict(Enum):
     RETRY = "It had not succeeded."
     READ = "It only reads, so a correction is picked up."
     REDO = "It depends on a step that runs again."
+    RESTORE = "What it read or wrote has been changed since."
     CHOSEN = "The rerun was asked to repeat it."
     NEVER_REUSED = "It is marked reuse=False."
     HANDLER = "It dealt with the failure, and runs again if the code comes to it."
@@ -29,7 +31,7 @@ class Verdict(Enum):
     @property
     def is_repeat(self) -> bool:
         """Whether it runs as if for the first time, under a new key."""
-        return self in (Verdict.REDO, Verdict.CHOSEN, Verdict.NEVER_REUSED, Verdict.HANDLER)
+        return self in (Verdict.REDO, Verdict.RESTORE, Verdict.CHOSEN, Verdict.NEVER_REUSED, Verdict.HANDLER)
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Wishes:
     raised_again: set[str] = field(default_factory=set)
     """The pipeline's own `raise`s that today's code and data lead to again."""
     reads_again: bool = True
+    reads_further: bool = True
+    """Whether to try the reads that only notes, or a loop's own bookkeeping, stand between."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,12 @@ class Decisions:
         """Finished writes that have to run again, which the user has not agreed to yet."""
         self.read_first: set[Node] = set()
         """The reads that finished writes depend on. They are made before anything is changed."""
+        self.bookkeeping: dict[Node, Node] = {}
+        """The reads of a list whose rows a loop has since changed, each with that loop."""
+        self.has_passed_notes = False
+        self.notes_before_raise: set[Node] = set()
         self._wishes = wishes
+        self._restored: Touches[Node] = Touches()
         self._retried = set(failures.failures_to_retry(tree))
         self._collected: set[Node] = set()
         self.undecided: set[Node] = set()
@@ -124,7 +133,7 @@ class Decisions:
         """What runs anew in the blocks around the one that is being decided."""
         self._earlier_items: list[Touches[Node]] = []
         """What runs anew in the items before it, of loops that run in sequence."""
-        self._written = _writes_in(tree)
+        self._written, self._loaded = _writes_in(tree), _loads_in(tree)
         self._decide(tree, _NOTHING, Touches(), is_handler=False)
         self._read_again(tree, feeds=False)
 
@@ -150,11 +159,17 @@ class Decisions:
                 upstream |= flowing.get(earlier, _NOTHING)
             if node.step.id == self._wishes.from_step:
                 upstream |= _Upstream(any=True, chosen=True, repeats=True, only_collected=False)
+            # ADF takes a Completed path after a failure too. A line in a log there is only a report.
+            if _only_adds_given_rows(node) and any(map(self._is_retried_failure, links.before(node))):
+                handlers.add(node)
             own = self._decide_node(node, upstream, anew, is_handler=is_handler or node in handlers)
             flowing[node], added = upstream | own, added | own
             if node.has_failed and not self.verdicts[node].is_kept:
                 handlers.update(links.handlers_of(node)[0])
         return added
+
+    def _is_retried_failure(self, node: Node) -> bool:
+        return node.step.escaped and node in self._retried
 
     def _decide_node(
         self, node: Node, upstream: _Upstream, anew: Touches[Node], *, is_handler: bool
@@ -175,6 +190,9 @@ class Decisions:
         self.verdicts[node] = verdict = self._verdict_of_work(node, upstream, anew, is_handler=is_handler)
         if is_handler:
             self.handlers.add(node)
+        if verdict is Verdict.RESTORE:  # It puts back what the steps after it found, so those stand.
+            self._restored.add((each for each in node.effects or () if each.is_write), node)
+            return _NOTHING
         if verdict.is_kept or verdict is Verdict.READ or (verdict is Verdict.HANDLER and is_note(node)):
             return _NOTHING
         anew.add(node.effects or (), node)
@@ -222,8 +240,10 @@ class Decisions:
         allow, step = self._wishes.allow, node.step
         if upstream.chosen:
             return Verdict.CHOSEN if any(node.finished_work()) else Verdict.RETRY
-        if step.id in self._wishes.repeated or node.must_run:
-            return Verdict.REDO
+        is_restored = step.status == "Succeeded" and not is_handler and self._changes_restored_data(node)
+        if step.id in self._wishes.repeated or node.must_run or is_restored:
+            is_known = node.effects is not None and step.status == "Succeeded" and not upstream.repeats
+            return Verdict.RESTORE if is_known else Verdict.REDO
         if step.id in self._wishes.never_reused and step.status == "Succeeded":
             return Verdict.READ if node.is_read else Verdict.NEVER_REUSED
         is_handler = is_handler or node.is_optional
@@ -247,6 +267,17 @@ class Decisions:
         if questions.REPEAT not in allow and not only_removes:
             self.repeated_writes.append(node)
         return Verdict.REDO
+
+    def _changes_restored_data(self, node: Node) -> bool:
+        """Then the change has to be made again too. To add rows to it takes none away."""
+        if node.effects is None:
+            return bool(self._restored) and not node.step.reports
+        return any(
+            get_in_each_others_way(effect, other)
+            for effect in node.effects
+            if effect.is_write
+            for other, _ in self._restored.meeting(effect)
+        )
 
     def _depends(self, node: Node, upstream: _Upstream, anew: Touches[Node], *, is_handler: bool) -> bool:
         """Whether it might have done something else, had the steps that run anew before it done so then."""
@@ -289,22 +320,32 @@ class Decisions:
         links = Links(block)
         trailing: set[Node] = set()
         feeding: set[Node] = set()
+        # For each step, the failed loop or the pipeline's own `raise` that it leads to with no load between.
+        decided_by: dict[Node, Node] = {}
         reaches_start = False
         for node in reversed(block.nodes):
             verdict, node_feeds = self.verdicts[node], feeds or node in feeding
             goes_back = verdict is Verdict.RETRY and not (self.is_open(node) and node.blocks)
+            leads_to = node if goes_back and failures.is_own_raise(node) else None
             if self.is_open(node):
                 found = [self._read_again(inner, feeds=node_feeds) for inner in node.blocks]
                 # A loop's list may be what was corrected, whatever its items have finished.
-                is_loop = any(inner.index is not None for inner in node.blocks)
-                goes_back = goes_back or any(found) or (is_loop and verdict is not Verdict.KEEP)
+                if verdict is not Verdict.KEEP and any(inner.index is not None for inner in node.blocks):
+                    leads_to = node
+                goes_back = goes_back or any(found) or leads_to is not None
+            later = decided_by.get(node) if self._wishes.reads_further else None
             if node in trailing and not has_written(node):
-                self._read_all_in(node, feeds=node_feeds)
-                goes_back = True
+                self._read_all_in(node, later, feeds=node_feeds)
+                goes_back, leads_to = True, leads_to or later
+            elif later and verdict is Verdict.KEEP and all(map(is_note, node.finished_work())):
+                goes_back, leads_to, self.has_passed_notes = True, later, True
+                if failures.is_own_raise(later):
+                    self.notes_before_raise.update(node.walk())
             if verdict is Verdict.READ and node_feeds and node not in self.downstream:
                 self.read_first.add(node)
             if goes_back and verdict is not Verdict.HANDLER:
                 trailing.update(links.before(node))
+                decided_by |= dict.fromkeys(links.before(node), leads_to) if leads_to else {}
                 reaches_start = reaches_start or not links.before(node)
             if node_feeds or node in self.undecided or any(map(has_written, self._kept_in(node))):
                 feeding.update(links.before(node))
@@ -318,36 +359,63 @@ class Decisions:
                 kept for block in node.blocks for inner in block.nodes for kept in self._kept_in(inner)
             )
 
-    def _read_all_in(self, node: Node, *, feeds: bool) -> None:
+    def _read_all_in(self, node: Node, leads_to: Node | None, *, feeds: bool) -> None:
         for read in self._kept_in(node):
             step = read.step
             if not (read.is_read and step.status == "Succeeded" and not step.child):
                 continue
-            if (feeds and not self._wishes.reads_again) or self._was_changed_by_the_run(read):
+            if (feeds and not self._wishes.reads_again) or self._describes_a_load(read):
                 continue
+            # To read it again would show what a run that never failed would not have seen.
+            if changers := self._later_writers(read):
+                if not leads_to or read in self.downstream or not changers <= set(leads_to.walk()):
+                    continue
+                self.bookkeeping[read] = leads_to
             self.verdicts[read] = Verdict.READ
-            if feeds and read not in self.downstream:
+            if (feeds or changers) and read not in self.downstream:
                 self.read_first.add(read)
 
-    def _was_changed_by_the_run(self, read: Node) -> bool:
-        """Then reading it again would show what a run that never failed would not have seen."""
-        ended = read.step.seen_end or read.step.end or 0
+    def _later_writers(self, read: Node) -> set[Node]:
+        writers = (writers for effect in read.effects or () for _, writers in self._written.meeting(effect))
+        return {
+            writer for each in writers for writer in takewhile(lambda it: it.end > read.end, reversed(each))
+        }
+
+    def _describes_a_load(self, read: Node) -> bool:
+        """As a watermark does. Read again, it would take in rows that the reused load has not seen."""
         return any(
-            times[-1] > ended for effect in read.effects or () for _, times in self._written.meeting(effect)
+            self._loaded.get((each.store, each.path), read.start + 1) <= read.start
+            for each in read.effects or ()
         )
 
 
-def _writes_in(tree: Block) -> Touches[float]:
-    """The finished writes whose files or tables are known, each with the times of their ending, in order."""
-    written: Touches[float] = Touches()
-    ended = (
-        (work.step.seen_end or work.step.end or 0, work)
-        for node in tree.nodes
-        for work in node.finished_work()
-    )
-    for time, work in sorted(ended, key=lambda pair: pair[0]):
-        written.add(known_writes(work.effects), time)
+def _only_adds_given_rows(node: Node) -> bool:
+    is_done = node.is_work and node.step.status == "Succeeded"
+    return is_done and bool(node.effects) and all(each.kind == "append" for each in node.effects or ())
+
+
+def finished_in(tree: Block) -> list[Node]:
+    """In the order of their ending."""
+    return sorted((work for node in tree.nodes for work in node.finished_work()), key=lambda work: work.end)
+
+
+def _writes_in(tree: Block) -> Touches[Node]:
+    """The finished writes whose files or tables are known."""
+    written: Touches[Node] = Touches()
+    for work in finished_in(tree):
+        written.add(known_writes(work.effects), work)
     return written
+
+
+def _loads_in(tree: Block) -> dict[tuple[str, str], float]:
+    """When each file or table had first been loaded from."""
+    return {
+        (effect.store, effect.path): work.end
+        for work in reversed(finished_in(tree))
+        if work.effects and loads_data(work)
+        for effect in work.effects
+        if effect.kind == "read" and effect.store
+    }
 
 
 def known_writes(effects: Iterable[Effect] | None) -> list[Effect]:

@@ -28,7 +28,9 @@ class Pages:
         clean_up: CleanUp,
         allow: tuple[str, ...],
     ) -> None:
-        self.pages: dict[str, Page] = {"": Page()}
+        loaded = list(clean_up.loaded.items())
+        first = Page(loaded=values.pack_text(msgspec.json.encode(loaded).decode()) if loaded else None)
+        self.pages: dict[str, Page] = {"": first}
         self._values, self._decisions, self._rehearsal = values, decisions, rehearsal
         self._keeps = questions.KEEP in allow
         self._is_guarded = not self._keeps and questions.REPEAT not in allow
@@ -82,7 +84,8 @@ class Pages:
             is_before_failure = node not in decisions.downstream
             page.steps[step.id] = Earlier(end=(step.seen_end or step.end) if is_before_failure else None)
         elif verdict.is_repeat and verdict is not Verdict.HANDLER:
-            page.steps[step.id] = Earlier()
+            is_before_failure = verdict is Verdict.RESTORE and node not in decisions.downstream
+            page.steps[step.id] = Earlier(end=node.end if is_before_failure else None)
             unfinished = msgspec.structs.replace(step, status="Cancelled", key=None, output=None, error=None)
             return Node(unfinished, node.run_id, node.effects, must_run=True)
         else:

@@ -52,6 +52,8 @@ class Page(Record):
     scopes: dict[str, ScopeEntry] = {}  # noqa: RUF012
     items: dict[str, str] = {}  # noqa: RUF012
     """The scope's id for each item that the earlier run had too, by `item_name`."""
+    loaded: str | None = None
+    """In the first page: the files and folders that reused steps have loaded."""
 
 
 def item_name(loop_id: str, index: int) -> str:
@@ -139,6 +141,7 @@ class _StoredPlan:
     def guard(self) -> Guard | None:
         if guard := guard_of(self._spec):
             guard.protected, guard.emptied = self.ref.protected, self._emptied
+            guard.loaded = _page(self._spec.group, self._ref.id, "").loaded
         return guard
 
     def ran(self, record: StepRecord) -> float | None:

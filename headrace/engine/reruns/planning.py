@@ -1,6 +1,8 @@
 """Makes the plan of a rerun or of a pipeline's retry, or finds what has to be asked first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 from uuid import uuid4
 
@@ -43,13 +45,13 @@ class Planner:
         self.id = uuid4().hex
         self._earlier, self._spec, self._repair = earlier, spec, spec.repair
         self._values = Values(spec.group)
-        self._tree = load_tree(earlier)
+        self._tree = load_tree(earlier, self._values)
         self._wishes = Wishes(spec.repair.allow, _outermost_whole(self._tree, from_step))
         self._read_now = read_now
         self._reads: dict[str, Reply] = {}
         while self._go_round():
             pass
-        self.questions = list(self._questions())
+        self.questions = _redacted(self._values, self._questions())
 
     @property
     def outage(self) -> Error | None:
@@ -65,7 +67,7 @@ class Planner:
         )
         rehearsal.run(self._spec, tree)
         self._clean_up = CleanUp(tree, decisions)
-        self._rewritten = list(hazards.kept_but_rewritten(tree, decisions, self._spec.lineage))
+        self._rewritten = list(hazards.kept_but_rewritten(tree, decisions, self._spec))
         self._missing = list(self._not_asked_for(tree))
 
         known = len(wishes.never_reused) + len(wishes.raised_again) + len(wishes.repeated)
@@ -73,7 +75,12 @@ class Planner:
             node.effects = [Effect("read")]
         wishes.never_reused |= rehearsal.never_reused
         wishes.raised_again |= {node.step.id for node in decisions.undecided if node in rehearsal.places}
+        went_further = decisions.bookkeeping or decisions.has_passed_notes
+        if went_further and (self._missing or rehearsal.failed_reads):
+            wishes.reads_further = False
+            return True
         if REPEAT in allow:
+            wishes.repeated |= {node.step.id for node in self._clean_up.reset_flags}
             wishes.repeated |= {each.step.step.id for each in (*self._clean_up.undone, *self._rewritten)}
         elif KEEP in allow and wishes.reads_again and (self._missing or rehearsal.failed_reads):
             wishes.reads_again = False
@@ -85,7 +92,10 @@ class Planner:
         """The finished writes that were to be reused, and that today's code does not come to."""
         rehearsal = self._rehearsal
         for node in self._decisions.decided(block):
-            if not rehearsal.is_open(node) and node not in rehearsal.places and rehearsal.is_expected(node):
+            if rehearsal.is_open(node) or node in rehearsal.places or not rehearsal.is_expected(node):
+                continue
+            # What only told of the failure is not missed, unless it would now tell of something else.
+            if node not in self._decisions.notes_before_raise or node.step.name in rehearsal.new_names:
                 yield node
 
     def _questions(self) -> Iterator[Question]:
@@ -102,8 +112,7 @@ class Planner:
             yield from self._about_reads()
         if KEEP not in allow and REPEAT not in allow:
             yield from self._about_finished_steps()
-        if OVERWRITE not in allow and self._repair.since is not None:
-            yield from overwrite_questions(self._earlier, self._spec, self._tree, decisions)
+        yield from _about_other_runs(self._earlier, self._spec, self._tree, decisions, self._values)
 
     def _about_reads(self) -> Iterator[Question]:
         for name, error in self._rehearsal.failed_reads[:1]:
@@ -122,7 +131,8 @@ class Planner:
                 "The code, or what it reads before them, has changed."
             )
             keep = Choice(
-                "go on with the earlier reads, and reuse every step whose arguments are unchanged", KEEP
+                "go on with the earlier reads, reuse the unchanged steps, and run the changed ones again",
+                KEEP,
             )
             again = Choice(
                 "run everything from the first difference on, beside what those steps wrote", REPEAT
@@ -139,7 +149,11 @@ class Planner:
                 )
                 when = "after the failure" if kind == "cleaned" else "since then"
                 message = f"Finished steps would be reused ({_labels(touched)}), but {when} {first.by} {did}."
-                hint = "" if first.effect else " If that step changes no data, mark it read_only=True."
+                hint = (
+                    ""
+                    if first.effect
+                    else " If that is an activity of yours that changes no data, mark it read_only=True."
+                )
                 yield Question(kind, message + hint, [_REPEAT_THEM, _KEEP_THEM])
 
     def store(self) -> None:
@@ -182,20 +196,38 @@ def preview_of(again: dict[Node, str], steps: int) -> dict[str, Any]:
     }
 
 
-def overwrite_questions(
-    earlier: RunRecord, spec: RunSpec, tree: Block, decisions: Decisions | None
+def questions_before_all(earlier: RunRecord, spec: RunSpec) -> list[Question]:
+    """For a rerun that reuses nothing."""
+    values = Values(spec.group)
+    return _redacted(values, _about_other_runs(earlier, spec, load_tree(earlier, values), None, values))
+
+
+def _redacted(values: Values, questions: Iterable[Question]) -> list[Question]:
+    """A path may hold a secret."""
+    return [replace(question, message=values.redact(question.message)) for question in questions]
+
+
+def _about_other_runs(
+    earlier: RunRecord, spec: RunSpec, tree: Block, decisions: Decisions | None, values: Values
 ) -> Iterator[Question]:
-    """Without `decisions`, for a rerun that reuses nothing."""
-    assert spec.repair is not None
-    assert spec.repair.since is not None
-    for node, effect, write in hazards.overwrites(tree, decisions, spec.repair.since, spec.lineage):
+    if (repair := spec.repair) is None or (since := repair.since) is None:
+        return
+    if repair.guards_reads and KEEP not in repair.allow:
+        for node, effect, write in islice(hazards.changed_sources(tree, decisions, since, spec.lineage), 1):
+            yield writes.source_changed(node.label, effect, write)
+    for node, effect, write in hazards.overwrites(tree, decisions, since, spec.lineage):
         yield writes.overwriting(node.label, effect, write.run_id, write.pipeline)
         return
-    for effect, later in (
-        () if tree.ended_well else hazards.likely_overwrites(earlier, tree, spec.repair.since)
-    ):
+    for effect, later in () if tree.ended_well else hazards.likely_overwrites(earlier, tree, since, values):
         yield writes.overwriting("The steps that are left", effect, later.summary.id, later.spec.pipeline)
         return
+    is_retry = repair.run_id == earlier.summary.id
+    for later in () if is_retry or earlier.spec.lineage else islice(hazards.later_runs(earlier, since), 1):
+        message = (
+            f"The later run {later.summary.id} has succeeded, and this one is from a release that did not "
+            "record what steps write. If that run has made this one needless, leave it."
+        )
+        yield Question("overwrite", message, [Choice("go on, which may write over its data", OVERWRITE)])
 
 
 def _outermost_whole(tree: Block, step_id: str | None) -> str | None:

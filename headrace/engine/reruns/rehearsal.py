@@ -19,6 +19,7 @@ from headrace.core.options import Options
 from headrace.engine.authoring.activity import Activity
 from headrace.engine.authoring.body import run_body
 from headrace.engine.loops.items import item_key
+from headrace.engine.reruns import bookkeeping
 from headrace.engine.reruns.decisions import Decisions, Verdict, has_written
 from headrace.engine.reruns.plan import new_item_id
 from headrace.engine.reruns.tree import Block, Node
@@ -27,6 +28,7 @@ from headrace.engine.runtime.messages import Call, Reply
 from headrace.engine.runtime.recall import Earlier, Plan
 from headrace.engine.runtime.scheduler import Future
 from headrace.engine.runtime.steps import OpenStep
+from headrace.engine.values.packing import Values, used_by_step
 from headrace.state.records import Error, PlanRef, RunSpec, StepRecord
 
 type ReadNow = Callable[[Activity[..., Any], Call], Reply | None]
@@ -58,6 +60,8 @@ class Rehearsal:
         self.failed_reads: list[tuple[str, Error]] = []
         self.never_reused: set[str] = set()
         self.read_only: list[Node] = []
+        self.new_names: set[str] = set()
+        """Those of the steps that the earlier run did not have."""
         self._run_id, self._decisions, self._reads = run_id, decisions, reads
         self._read_now = read_now
 
@@ -75,6 +79,7 @@ class Rehearsal:
     async def activity(self, step: OpenStep, target: Activity[..., Any], call: Call) -> None:
         plan, options = cast(_Rehearsed, step.outer.plan), target.chosen
         if (node := plan.nodes.get(step.record.id)) is None:
+            self.new_names.add(call.name)
             may_read = options.read_only or (target.notes_effects and options.type.lower() in _MAY_ONLY_READ)
             if not (
                 may_read and plan.expects_writes and self._read(step, plan, target, call, plan.due(step))
@@ -118,11 +123,18 @@ class Rehearsal:
             status="Succeeded",
             end=was.end,
             order=was.order,
-            output=reply.output,
+            output=self._corrected(call, before, reply.output) if before else reply.output,
             effects=reply.effects,
             was_read_again=True,
         )
         return True
+
+    def _corrected(self, call: Call, read: Node, new: str | None) -> str | None:
+        if (loop := self._decisions.bookkeeping.get(read)) is None or not (read.step.output and new):
+            return new
+        with used_by_step(values := Values(call.group)):
+            rows = bookkeeping.corrected(read, loop, values.unpack(read.step.output), values.unpack(new))
+            return values.pack(rows, hide=call.secret_output)
 
     def is_expected(self, node: Node) -> bool:
         is_kept = self._decisions.verdicts[node] in (Verdict.KEEP, Verdict.OPEN, Verdict.RETRY)

@@ -20,7 +20,7 @@ _HARMLESS_MODULES = frozenset(
     "smtplib sys textwrap _thread threading time traceback typing warnings".split()
 )
 _HARMFUL_NAMES = re.compile(
-    r"__import__|eval|exec\w*|getattr|function|link|move\w*|popen|posix_spawn\w*|remove\w*|rename\w*|replace|"
+    r"__import__|eval|exec\w*|getattr|function|link|move\w*|popen|posix_spawn\w*|remove\w*|rename\w*|"
     r"rmdir|spawn\w*|system|f?truncate|unlink|write_bytes|write_text|O_\w+"
 )
 _OVERWRITING_MODE = re.compile(r"[bt]?(?:[wx]|[ar][bt]?\+)[bt+]*")
@@ -30,10 +30,13 @@ _OVERWRITING_MODE = re.compile(r"[bt]?(?:[wx]|[ar][bt]?\+)[bt+]*")
 def only_reports(function: Callable[..., Any]) -> bool:
     """Whether it can do no more than log, print, send mail, and add to the end of a file."""
     reach = Reach(function)
-    return bool(reach.codes) and all(
-        _is_harmless(code) and all(map(_is_from_harmless_module, _outside_things(code, namespace)))
-        for code, namespace in reach.codes.items()
+    things = [thing for code, namespace in reach.codes.items() for thing in _outside_things(code, namespace)]
+    # Text has a `replace` too, which is harmless.
+    may_move_files = any("replace" in code.co_names for code in reach.codes) and any(
+        _module_of(thing).partition(".")[0] in ("os", "pathlib", "posix") for thing in things
     )
+    is_harmless = all(map(_is_harmless, reach.codes)) and all(map(_is_from_harmless_module, things))
+    return bool(reach.codes) and is_harmless and not may_move_files
 
 
 def _is_harmless(code: CodeType) -> bool:
@@ -56,10 +59,13 @@ def _outside_things(code: CodeType, namespace: dict[str, Any]) -> Iterator[objec
 def _is_from_harmless_module(thing: object) -> bool:
     if isinstance(thing, Activity):
         return False
-    if isinstance(thing, ModuleType):
-        module = thing.__name__
-    else:
-        module = getattr(thing, "__module__", None) or type(thing).__module__
+    module = _module_of(thing)
     return module.partition(".")[0] in _HARMLESS_MODULES or (
         is_users(module) and not isinstance(thing, ModuleType)
     )
+
+
+def _module_of(thing: object) -> str:
+    if isinstance(thing, ModuleType):
+        return thing.__name__
+    return str(getattr(thing, "__module__", None) or type(thing).__module__)

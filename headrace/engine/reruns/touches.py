@@ -24,6 +24,9 @@ class Touches[T]:
         self._prefixes: dict[tuple[str, str], dict[Effect, list[T]]] = {}
         self._sorted: list[tuple[str, str]] | None = None
 
+    def __bool__(self) -> bool:
+        return bool(self._exact or self._prefixes)
+
     def add(self, effects: Iterable[Effect], owner: T) -> None:
         for effect in effects:
             if effect.store:

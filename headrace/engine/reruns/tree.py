@@ -63,6 +63,10 @@ class Node(msgspec.Struct, eq=False, omit_defaults=True):
         return self.step.seen_start or self.step.start
 
     @property
+    def end(self) -> float:
+        return self.step.seen_end or self.step.end or 0
+
+    @property
     def label(self) -> str:
         item = "" if self.step.item is None else f" of item {self.step.item}"
         return f"'{self.step.name}'{item}"
@@ -108,9 +112,10 @@ def latest_rerun(run: RunRecord) -> RunRecord:
     return run
 
 
-def load_tree(run: RunRecord) -> Block:
+def load_tree(run: RunRecord, values: Values) -> Block:
     """The steps of the run's last try, and the finished ones of earlier tries that it did not come to."""
-    values, aftermath = Values(run.spec.group), Aftermath(run)
+    values.unpack_text(run.spec.arguments)  # So that it knows the secrets among them.
+    aftermath = Aftermath(run)
     root = Block(run.spec.seed, ended_well=run.summary.status == "Succeeded")
     nodes: dict[str, Node] = {}
     blocks = {"": root}
@@ -133,7 +138,7 @@ def load_tree(run: RunRecord) -> Block:
             block.ended_well = not any(node.step.escaped or node.was_cut_off for node in block.nodes)
     for node in reversed(nodes.values()):
         _add_inner_effects(node)
-    if carried := _carried(run):
+    if carried := _carried(run, values):
         _add_unreached(root, carried)
     return root
 
@@ -178,7 +183,7 @@ def _node(run: RunRecord, values: Values, step: StepRecord) -> Node:
         latest = latest_rerun(child) if step.status != "Succeeded" else child
         node.repaired_by = None if latest is child else latest.summary.id
         node.child_seen_as = latest.spec.seen_as or latest.summary.id
-        node.effects, node.blocks = [], [load_tree(latest)]
+        node.effects, node.blocks = [], [load_tree(latest, values)]
     step.input, step.items = step.input and "", None  # Neither is needed, and a run may have a million steps.
     return node
 
@@ -199,12 +204,12 @@ def store_tree(group: str, plan_id: str, tree: Block) -> None:
     state().add_blob(blob_name(group, plan_id, _TREE), seal(packed, group).encode())
 
 
-def _carried(run: RunRecord) -> Block | None:
+def _carried(run: RunRecord, values: Values) -> Block | None:
     spec = run.spec
     plan_id = run.last_try.plan if run.last_try else spec.plan and spec.plan.id
     if not plan_id:  # A rerun of format 1 has no plan, but the run before it may still be there.
         before = records.load_run(spec.rerun.of) if spec.rerun and spec.reuse_from else None
-        return _finished_part(load_tree(before)) if before else None
+        return _finished_part(load_tree(before, values)) if before else None
     if (content := state().get_blob(blob_name(spec.group, plan_id, _TREE))) is None:
         return None
     packed = unseal(content.decode(), spec.group)

@@ -6,11 +6,12 @@ from itertools import batched
 import msgspec
 
 from headrace.core import clock
-from headrace.core.effects import Effect, Kind
+from headrace.core.effects import FILES, Effect, Kind, Loads
 from headrace.core.errors import Fail
 from headrace.core.ids import digest
 from headrace.core.outages import shielded
 from headrace.core.stored import Record, encode
+from headrace.engine.authoring.specs import is_of_another_window
 from headrace.engine.reruns import questions
 from headrace.engine.reruns.questions import Choice, Question, Request
 from headrace.engine.reruns.touches import described, get_in_each_others_way
@@ -63,9 +64,26 @@ def note_writes(call: Call, effects: Iterable[Effect]) -> None:
 @shielded
 def writes_by_others(effect: Effect, since: float, lineage: str | None) -> list[Write]:
     """The writes to that file or table since then whose order against `effect` matters."""
-    kinds = [kind for kind in _KINDS if _is_listed(effect) and get_in_each_others_way(Effect(kind), effect)]
+    is_listed = effect.store and not effect.is_prefix
+    kinds = [kind for kind in _KINDS if is_listed and get_in_each_others_way(Effect(kind), effect)]
     found = (write for kind in kinds for write in _scan(effect, kind, since, lineage))
-    return [write for write in found if write.time > since and not write.effect.is_of_other_rows(effect)]
+    return [write for write in found if write.time > since and not _is_of_other_rows(write, effect, lineage)]
+
+
+def _is_of_other_rows(write: Write, effect: Effect, lineage: str | None) -> bool:
+    """Windows that delete some rows and add others are taken to keep to their own."""
+    is_partial = all(
+        each.kind in ("read", "append") or (each.kind == "remove" and each.rows)
+        for each in (effect, write.effect)
+    )
+    return write.effect.is_of_other_rows(effect) or (
+        is_partial and is_of_another_window(lineage or "", write.lineage)
+    )
+
+
+def changes_by_others(read: Effect, since: float, lineage: str | None) -> list[Write]:
+    """Those writes that may have taken away what was there to read."""
+    return [write for write in writes_by_others(read, since, lineage) if write.effect.kind != "append"]
 
 
 def _scan(effect: Effect, kind: str, since: float, lineage: str | None) -> Iterator[Write]:
@@ -99,6 +117,21 @@ def overwriting(step: str, effect: Effect, run_id: str, pipeline: str) -> Questi
     )
 
 
+def source_changed(step: str, effect: Effect, write: Write) -> Question:
+    return Question(
+        "cleaned",
+        f"{step} would read {described(effect)}, which the run {write.run_id} of '{write.pipeline}' "
+        "has changed since. To have it made ready again, rerun the run that called this one.",
+        [Choice("read it as it is now", questions.KEEP)],
+    )
+
+
+def reused_loads(call: Call, values: Values) -> Loads:
+    if not (call.guard and call.guard.loaded):
+        return ()
+    return msgspec.json.decode(values.unpack_text(call.guard.loaded), type=list[tuple[Effect, float]])
+
+
 class Refusal(Fail):
     """A step of a rerun was about to do what its guard forbids."""
 
@@ -112,15 +145,23 @@ def check_guard(call: Call, values: Values, effect: Effect) -> None:
     """What only shows when a step runs: a plan cannot know the effects of steps that were never reached."""
     if (guard := call.guard) is None:
         return
-    if guard.since is not None and (later := writes_by_others(effect, guard.since, call.lineage)):
+    since, is_read = guard.since, effect.kind == "read"
+    if since is not None and effect.is_write and (later := writes_by_others(effect, since, call.lineage)):
         raise Refusal(call, overwriting("It", effect, later[-1].run_id, later[-1].pipeline))
+    is_guarded = is_read and guard.guards_reads and questions.KEEP not in guard.allow
+    if since is not None and is_guarded and (later := changes_by_others(effect, since, call.lineage)):
+        raise Refusal(call, source_changed("It", effect, later[-1]))
     go_on = Choice("go on all the same", questions.KEEP)
     for other in (each for stored in guard.protected for each in unpack_effects(values, stored)):
         if other.overlaps(effect) and get_in_each_others_way(other, effect):
             message = f"It uses {described(effect)}, as do finished steps that should have come after it."
             again = Choice("run those again after it", questions.REPEAT)
             raise Refusal(call, Question("repeat", message, [again, go_on]))
-    emptied = unpack_effects(values, guard.emptied) if guard.emptied and effect.kind == "read" else ()
-    if any(other.overlaps(effect) for other in emptied):
-        message = f"It reads {described(effect)}, from which the clean-up after the failure has removed data."
-        raise Refusal(call, Question("cleaned", message, [go_on]))
+    # A step that misses its one file fails by itself, and putting the file back is the usual repair.
+    is_checked = is_read and (effect.is_prefix or effect.store != FILES)
+    for other in unpack_effects(values, guard.emptied) if guard.emptied and is_checked else ():
+        if other.overlaps(effect):
+            message = f"It reads {described(effect)}, which the clean-up after the failure has changed."
+            again = Choice("repeat the steps that the clean-up undid", questions.REPEAT)
+            choices = [again, go_on] if other.kind == "update" else [go_on]
+            raise Refusal(call, Question("cleaned", message, choices))

@@ -37,13 +37,19 @@ class Guard(Record):
     """Nothing that gets in the way of these effects, which belong to reused steps that came later."""
     emptied: str | None = None
     """No reading of what these effects removed, which belong to the clean-up after the failure."""
+    loaded: str | None = None
+    """No removing of a file that came after these loads, which are reused."""
+    guards_reads: bool = False
+    """No reading of what another run has changed after `since`."""
 
 
 def guard_of(spec: RunSpec) -> Guard | None:
     """For any step of a rerun, also of one that reuses nothing."""
-    if spec.repair is None:
+    if (repair := spec.repair) is None:
         return None
-    return Guard(rerun_id=spec.repair.run_id, allow=spec.repair.allow, since=spec.repair.since)
+    return Guard(
+        rerun_id=repair.run_id, allow=repair.allow, since=repair.since, guards_reads=repair.guards_reads
+    )
 
 
 class Call(Record):

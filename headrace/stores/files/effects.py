@@ -1,9 +1,10 @@
 """Records which files a step reads and writes."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from headrace.core.current_step import file_watchers
-from headrace.core.effects import FILES, Effect, Kind, note_effect
+from headrace.core.effects import FILES, Effect, Kind, came_after_its_load, note_effect
 from headrace.core.errors import Fail
 from headrace.datasets import Files
 from headrace.stores.files.base import FileStore, clean_path, open_store
@@ -24,6 +25,15 @@ def note_files(kind: Kind, store: FileStore, paths: Iterable[str]) -> None:
 def note_path_read(store: FileStore, path: str, *, is_file: bool) -> None:
     address = store.address(path)
     note_effect(Effect("read", FILES, address if is_file else address.rstrip("/") + "/", not is_file))
+
+
+def without_later_arrivals(selection: Selection) -> Selection:
+    """For a step that removes files. One that a reused step has not loaded is left for the next run."""
+    store = selection.store
+    files = [
+        file for file in selection.files if not came_after_its_load(store.address(file.path), file.modified)
+    ]
+    return replace(selection, files=files)
 
 
 def select_to_read(files: Files) -> Selection:

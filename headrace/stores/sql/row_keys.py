@@ -10,7 +10,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from headrace.core.effects import value_key
+from headrace.core.effects import SOME_ROWS, value_key
 
 _LONGEST = 2000
 _SIMPLE_START = re.compile(r"\s*(?:update|delete|insert\s+into)\b", re.IGNORECASE)
@@ -32,7 +32,13 @@ def row_keys(
             found[column.lower()] = value_key(value.name)
         elif isinstance(value, exp.Placeholder) and value.name in parameters:
             found[column.lower()] = value_key(parameters[value.name])
-    return tuple(sorted(found.items()))
+    where = tree.args.get("where") if isinstance(tree, exp.Delete) else None
+    has_other_condition = where is not None and len(_conditions(where)) > len(found)
+    return (*sorted(found.items()), *[SOME_ROWS] * has_other_condition)
+
+
+def _conditions(where: exp.Expr) -> list[exp.Expr]:
+    return list(where.this.flatten()) if isinstance(where.this, exp.And) else [where.this]
 
 
 def _equalities(tree: exp.Expr) -> Iterator[tuple[str, exp.Expr]]:
@@ -45,8 +51,7 @@ def _equalities(tree: exp.Expr) -> Iterator[tuple[str, exp.Expr]]:
     elif where := tree.args.get("where"):
         # An update that changes a key column touches the rows of both the old and the new key.
         assigned = {column.name.lower() for each in tree.expressions for column in each.find_all(exp.Column)}
-        conditions = where.this.flatten() if isinstance(where.this, exp.And) else [where.this]
-        for each in conditions:
+        for each in _conditions(where):
             if isinstance(each, exp.EQ):
                 column, value = (
                     side.this.unnest() if isinstance(side, exp.Collate) else side
