@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import random
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -126,3 +127,44 @@ def test_an_errors_code_keeps_a_short_secret_but_not_a_long_one():
     values = Values("group")
     values.absorb(["Time", "hunter2"])
     assert (values.redact_code("TimedOut"), values.redact_code("No-hunter2")) == ("TimedOut", "No-***")
+
+
+@pytest.mark.parametrize("others", [[], OTHERS])
+@pytest.mark.parametrize("change", [str.lower, str.upper, str.casefold])
+@pytest.mark.parametrize("secret", ["Hunter2Pg", "Straße-İÉ 1", "Dom\\Name'%41"])
+def test_letter_case_does_not_matter(secret, change, others):
+    secrets, text = SecretSet([secret, *others]), f"ß no t_{change(secret)} here"
+    assert (mask(text, secrets), secrets.found_in(text)) == ("ß no t_*** here", {secret})
+
+
+@pytest.mark.parametrize("others", [[], OTHERS])
+@pytest.mark.parametrize("secret", ["Hunter2" + "x1" * 120, "é pass\nphrase, " * 30])
+def test_a_secret_that_is_cut_without_a_mark_is_masked(secret, others):
+    secrets = SecretSet([secret, secret[:55] + "another ending", *others])
+    with pytest.raises(ValueError, match="invalid literal") as raised:
+        int(secret)
+    assert mask(str(raised.value), secrets).startswith("invalid literal for int() with base 10: '***")
+    assert len(mask(str(raised.value), secrets)) < 47
+    assert mask(f"column <{secret[:63].lower()}> is unknown", secrets) == "column <***> is unknown"
+    assert secrets.found_in(secret[:100]) == {secret}
+
+
+@pytest.mark.parametrize(
+    "content", [random.Random(1).randbytes(300_000), bytes(300_000), 'a "line", é\n' * 30_000], ids=type
+)
+def test_a_whole_document_is_followed_by_its_ends(content):
+    writer, reader = Values("group"), Values("group")
+    stored = writer.pack([Key(content)])
+    assert reader.unpack(stored) == [Key(content)]
+    assert sum(map(len, reader.secrets)) < 3000
+    assert Values("group").show(stored) == [{"content": "***"}]
+    assert Values("group").show(reader.pack({"alone": content})) == {"alone": "***"}
+    assert reader.redact(f"no {content!r}").rstrip("'") in ("no '***", "no b'***")
+
+
+def test_a_secret_beside_a_large_hidden_field_is_still_listed():
+    values = Values("group")
+    values.keep_secret("hunter2")
+    stored = values.pack([Key([f"line {number}" for number in range(20_000)]), "a hunter2"])
+    assert Values("group").show(stored) == [{"content": "***"}, "a ***"]
+    assert Values("group").show(values.pack("see line 19999")) == "see ***"

@@ -80,9 +80,11 @@ class Values:
         if self._secret_pages:  # Any part of the value may have come from them.
             hide = True
             self.secrets.update(secret_texts.of_value(text))
-        if own := secret_texts.of_hidden_fields(text) if sealed else []:
+        own, rest = secret_texts.of_hidden_fields(text) if sealed else ([], text)
+        found = self.secrets_in(rest)
+        if own:
             self.secrets.update(own)
-        text = self._sealed_if_needed(text, [*self.secrets_in(text), *own], hide=hide, sealed=sealed)
+        text = self._sealed_if_needed(text, [*found, *own], hide=hide, sealed=sealed)
         return text if len(text) <= self.largest_inline else self.by_reference(text)
 
     def pack_page(self, rows: list[dict[str, Any]], *, hide: bool) -> str:
@@ -93,8 +95,8 @@ class Values:
             page = self.by_reference(self._sealed_if_needed(text, [], hide=True, sealed=True))
             self._secret_pages[page] = None
             return page
-        own = secret_texts.of_hidden_fields(text) if encoder.has_hidden_field else []
-        found = [*self.secrets_in(text), *own]
+        own, rest = secret_texts.of_hidden_fields(text) if encoder.has_hidden_field else ([], text)
+        found = [*self.secrets_in(rest), *own]
         page = self.by_reference(self._sealed_if_needed(text, found, sealed=encoder.has_hidden_field))
         if own:
             self.follow_in_page(page, own)

@@ -9,12 +9,14 @@ from typing import Any
 from headrace.core import codec
 from headrace.core.errors import Fail
 from headrace.core.escapes import text_of_bytes
+from headrace.core.secret_set import abridged
 from headrace.http.app_settings import Setting
 
 _SMALL_NUMBER = re.compile(r"[0-9.]{1,3}")
 """Among other values, this is a count or an id that any run is full of."""
 _ROWS = "headrace.engine.rows:Rows"
 _SETTING = codec.name_of(Setting)
+_LARGEST_SEARCHED_WHOLE = 100_000
 _BYTES = re.compile(r'"bytes\\*",\\*"v\\*":\\*"([A-Za-z0-9+/=]+)')
 
 
@@ -28,37 +30,40 @@ def of_row(row: Mapping[str, Any]) -> Iterator[str]:
     yield from _texts(codec.Encoder().tree(row, 0))
 
 
-def of_hidden_fields(encoded: str) -> list[str]:
-    """The texts in the value's `repr=False` fields, at any depth."""
+def of_hidden_fields(encoded: str) -> tuple[list[str], str]:
+    """The texts in the value's hidden fields, at any depth, and what is left to search for other secrets.
+
+    Of a large value, that leaves out the hidden fields: the search would be slow, and they are secret anyway.
+    """
     found: list[str] = []
 
     def visit(node: dict[str, Any]) -> dict[str, Any]:
         if node.get("$") in ("dataclass", "model"):
-            found.extend(text for field in _hidden(*node["v"]) for text in _texts(field, is_alone=True))
+            found.extend(text for field in _take_hidden(*node["v"]) for text in _texts(field, is_alone=True))
         return node
 
-    if '"$"' in encoded:
-        json.loads(encoded, object_hook=visit)
-    return found
+    rest = json.loads(encoded, object_hook=visit) if '"$"' in encoded else None
+    is_large = found and len(encoded) > _LARGEST_SEARCHED_WHOLE
+    return found, json.dumps(rest, separators=(",", ":")) if is_large else encoded
 
 
 def bytes_in(encoded: str) -> Iterator[tuple[str, str]]:
     """The value's bytes, each as it is stored and as the text that it spells."""
     for found in _BYTES.finditer(encoded):
         try:
-            yield found[1], text_of_bytes(base64.b64decode(found[1]))
+            yield abridged(found[1]), text_of_bytes(base64.b64decode(found[1]))
         except ValueError:  # A user's own text, which only looks like encoded bytes.
             continue
 
 
-def _hidden(name: str, fields: dict[str, Any], *marked: str) -> Iterator[Any]:
+def _take_hidden(name: str, fields: dict[str, Any], *marked: str) -> Iterator[Any]:
     try:
         defaults = codec.secret_fields(codec.find(name))
     except Fail:
         defaults = dict.fromkeys(marked)
     for field, default in defaults.items():
         if field in fields:
-            yield fields[field]
+            yield fields.pop(field)
         elif isinstance(default, str | bytes):  # A field at its default is not stored.
             yield codec.Encoder().tree(default, 0)
 
@@ -67,7 +72,7 @@ def _texts(node: Any, *, is_alone: bool = False) -> Iterator[str]:
     if type(node) in (str, int, float):
         text = node if isinstance(node, str) else repr(abs(node))
         if text.strip() and (is_alone or not _SMALL_NUMBER.fullmatch(text)):
-            yield text
+            yield abridged(text)
     elif isinstance(node, dict) and "$" in node:
         yield from _tagged_texts(node["$"], node["v"])
     elif isinstance(node, dict | list):
@@ -77,7 +82,7 @@ def _texts(node: Any, *, is_alone: bool = False) -> Iterator[str]:
 
 def _tagged_texts(tag: str, content: Any) -> Iterator[str]:
     if tag == "bytes":
-        yield from _texts([content, text_of_bytes(base64.b64decode(content))])
+        yield from _texts([content, text_of_bytes(abridged(base64.b64decode(content)))])
     elif tag == "datetime":
         moment = content.partition("[")[0]
         yield from (moment, moment.replace("T", " "))
