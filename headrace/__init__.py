@@ -3,10 +3,10 @@
 from headrace.core.current_step import current_step
 from headrace.core.errors import Fail, StepFailed, Transient
 from headrace.core.options import Retry
+from headrace.core.secret_hints import Secret
 from headrace.datasets import Csv, Excel, Files, Http, Json, Parquet, Sql, Table
 from headrace.engine.authoring.activity import activity
 from headrace.engine.authoring.flow import gather, sleep
-from headrace.engine.authoring.parameters import Secret
 from headrace.engine.authoring.pipeline import pipeline
 from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import ArrivedFile, Run, Trigger

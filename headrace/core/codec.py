@@ -22,6 +22,7 @@ from zoneinfo import ZoneInfo
 from headrace.core import tags
 from headrace.core.errors import Fail
 from headrace.core.redaction import MASK
+from headrace.core.secret_hints import secret_names
 
 DEEPEST = 100
 _PLAIN = frozenset({str, int, bool, type(None)})
@@ -97,11 +98,15 @@ def find(name: str) -> Any:
 
 
 def hidden_fields(kind: Any) -> dict[str, Any]:
-    """The fields with `repr=False` of a dataclass or a pydantic model, each with its default or None."""
-    if not dataclasses.is_dataclass(kind):
+    """The fields that have `repr=False` or are annotated `Secret`, each with its default or None."""
+    annotated = secret_names(kind)
+    if issubclass(kind, tuple):
+        return dict.fromkeys(annotated)
+    if not dataclasses.is_dataclass(kind):  # A pydantic model.
         fields = kind.model_fields.items()
-        return {name: None for name, field in fields if getattr(field, "repr", True) is False}
-    defaults = {field.name: _default_of(field) for field in dataclasses.fields(kind) if not field.repr}
+        return {name: None for name, field in fields if name in annotated or not getattr(field, "repr", True)}
+    hidden = (field for field in dataclasses.fields(kind) if field.name in annotated or not field.repr)
+    defaults = {field.name: _default_of(field) for field in hidden}
     return {name: None if value is dataclasses.MISSING else value for name, value in defaults.items()}
 
 
@@ -158,6 +163,7 @@ class Encoder:
         if isinstance(value, Enum):
             return tagged("enum", [name_of(kind), self.tree(value.value, depth)])
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            self.has_hidden_field |= bool(secret_names(kind))
             return tagged("named", [name_of(kind), self._mapping(value._asdict(), depth)])
         if hasattr(kind, "model_fields"):  # A pydantic model.
             self.has_hidden_field |= bool(hidden_fields(kind))
@@ -189,6 +195,8 @@ class Encoder:
                     self.has_hidden_field = True
             elif not field.repr and content:
                 self.has_hidden_field = True
+        if secret_names(type(value)):  # Not listed in `hidden`, which is part of a step's identity.
+            self.has_hidden_field = True
         return tagged("dataclass", [name_of(type(value)), fields, *hidden])
 
 

@@ -5,7 +5,6 @@ import re
 import threading
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from os.path import commonprefix
 from typing import Self
 
 from headrace.core.escapes import BareText, Span, bare
@@ -217,7 +216,8 @@ def _forms_of(secret: str) -> list[str]:
 
 
 def _in_common(form: str, text: str) -> int:
-    return len(form) if text.startswith(form) else len(commonprefix([form, text]))
+    """The length of the beginning that they share."""
+    return bisect_left(range(1, len(form) + 1), True, key=lambda length: not text.startswith(form[:length]))
 
 
 def _stands_out(text: str, start: int, end: int) -> bool:

@@ -189,6 +189,8 @@ class RunSpec(Record):
     alert: str | None = None
     alerted_above: bool = False
     """Whether the run that waits for this one alerts the same receivers."""
+    secrets: tuple[str, ...] = ()
+    """Those of its parent, sealed."""
 
     def __post_init__(self) -> None:
         refuse_newer("The run", self.format, FORMAT)

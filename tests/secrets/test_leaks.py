@@ -143,3 +143,25 @@ def test_rows_that_a_step_reads_on_another_thread_are_followed(host):
 
 def test_a_short_secret_does_not_change_an_errors_code(host):
     assert host.run("by_code", {"pin": "404"})["output"] == [True, "nothing at ***"]
+
+
+@pytest.mark.parametrize("secret", ["Hunter2Zq", "Hunter2Zq" + "x1" * 120], ids=["short", "long"])
+def test_a_step_knows_the_secrets_that_are_not_among_its_arguments(host, leaks, tmp_path, secret):
+    run = host.run("comes_back", {"secret": secret, "file": str(tmp_path / "token")})
+    assert "refused *** today" in run["error"]["message"]
+    assert leaks("Hunter2Zq", "hunter2zq") == []
+
+
+def test_a_step_knows_the_secret_of_a_row_that_was_passed_on_before_it(host, leaks, tmp_path):
+    run = host.run("row_comes_back", {"file": str(tmp_path / "token")})
+    assert "refused *** today" in run["error"]["message"]
+    assert leaks("PWzq1235") == []
+
+
+def test_the_annotation_counts_on_fields_arguments_and_results(host, leaks):
+    run = host.run("annotated", {"account": {"password": "zq-in-a-field"}})
+    assert run["parameters"] == {"account": {"password": "***"}}
+    assert "refused *** and *** today" in run["error"]["message"]
+    assert (
+        leaks("zq-in-a-field", "zq-from-a-step", "zq-from-a-child", "zq-an-argument", "zq-by-default") == []
+    )

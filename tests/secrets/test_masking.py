@@ -5,16 +5,21 @@ import random
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from typing import NamedTuple, TypedDict
 from uuid import UUID
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from headrace import Rows, Setting
+from headrace import Rows, Secret, Setting
+from headrace.core import codec
 from headrace.core.escapes import BareText, bare
 from headrace.core.redaction import mask
+from headrace.core.secret_hints import secret_names
 from headrace.core.secret_set import SecretSet
+from headrace.core.stop import Stop
+from headrace.engine.values import packing
 from headrace.engine.values.packing import Values, used_by_step
 from tests.secrets.project.pipelines.quoting import QUOTINGS, quoted
 
@@ -168,3 +173,69 @@ def test_a_secret_beside_a_large_hidden_field_is_still_listed():
     stored = values.pack([Key([f"line {number}" for number in range(20_000)]), "a hunter2"])
     assert Values("group").show(stored) == [{"content": "***"}, "a ***"]
     assert Values("group").show(values.pack("see line 19999")) == "see ***"
+
+
+def test_what_a_step_inherits_stays_small_and_is_seldom_stored_anew():
+    run, step, references = Values("group"), Values("group"), set()
+    assert run.inheritance() == ()
+    for number in range(1500):
+        run.keep_secret(f"secret-{number}!")
+        run.pack(f"secret-{number}!")
+        assert sum(map(len, run.inheritance())) < 2000
+        references |= {part for part in run.inheritance() if part[0] == "@"}
+    step.inherit(run.inheritance())
+    assert len(references) <= 50
+    assert step.redact("secret-0! secret-999! secret-1499!") == "*** *** ***"
+
+
+def test_a_step_that_is_to_stop_does_not_search_its_secret_pages(monkeypatch):
+    step, opened, read = Values("group", stop := Stop()), [], packing._opened
+    for page in range(5):
+        step.pack_page([{"pw": f"zq{page}!"}], hide=True)
+    monkeypatch.setattr(packing, "_opened", lambda *args: opened.append(args) or read(*args))
+    stop.request("The run was cancelled.", "Cancelled")
+    assert (step.redact("no zq4!"), len(opened)) == ("***", 1)
+
+
+class Headers(TypedDict):
+    key: Secret
+
+
+type Tree = list[Tree] | dict[str, list[Secret]]
+
+
+@dataclass
+class Annotated:
+    content: Secret
+
+
+@dataclass
+class Unresolved:
+    content: "Secret | OnlyForTypeCheckers"  # noqa: F821
+
+
+class Named(NamedTuple):
+    content: Secret | None
+
+
+@pytest.mark.parametrize("kind", [Annotated, Unresolved, Named])
+def test_a_field_that_is_annotated_secret_is_followed(kind):
+    reader = Values("group")
+    stored = Values("group").pack([kind("hunter2")])
+    assert (reader.unpack(stored), reader.redact("no hunter2")) == ([kind("hunter2")], "no ***")
+    assert Values("group").show(stored) == [{"content": "***"}]
+
+
+def test_the_annotation_is_found_inside_other_types():
+    def function(headers: Headers, tree: Tree, plain: str, setting: Setting) -> list[Secret]: ...
+
+    assert secret_names(function) == ("headers", "tree", "return")
+
+
+def test_the_annotation_changes_no_step_of_a_run_of_format_1():
+    assert json.loads(codec.encode(Annotated("hunter2")))["v"][1:] == [{"content": "hunter2"}]
+    values = Values("group")
+    values.keep_secret("a parameter")
+    values.pack([Annotated("in a field"), Annotated("a parameter")])
+    values.keep_annotated("an argument")
+    assert values.known_to_format_1() == {"a parameter"}

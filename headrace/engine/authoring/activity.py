@@ -3,13 +3,14 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self, Unpack, overload
 
 from headrace.core import codec
 from headrace.core.errors import Fail, StepFailed, Transient
 from headrace.core.ids import digest
 from headrace.core.options import Choices, Options, Retry
+from headrace.core.secret_hints import secret_names
 from headrace.engine.authoring.declarations import declare, declared
 from headrace.engine.authoring.function_names import activity_function_name
 from headrace.engine.runtime.instance import Instance, replay_broken
@@ -90,6 +91,14 @@ class Activity[**P, R]:
             raise Fail(f"{self.chosen.name} no longer has the parameter '{min(unknown)}'.", "CodeChanged")
         return inspect.BoundArguments(self._signature, arguments)
 
+    def secret_arguments(self, arguments: dict[str, Any]) -> Iterator[Any]:
+        """The values, given or by default, of the parameters that are annotated `Secret`."""
+        for name in secret_names(self.function):
+            if name in arguments:
+                yield arguments[name]
+            elif (parameter := self._signature.parameters.get(name)) and type(parameter.default) is str:
+                yield parameter.default
+
     def __repr__(self) -> str:
         return f"<activity {self.chosen.name}>"
 
@@ -157,6 +166,8 @@ async def _run_step(
     if instance.scope.secret:
         target = target.options(secret=True)
     options, plan = target.chosen, instance.scope.plan
+    for secret in target.secret_arguments(arguments):
+        instance.values.keep_annotated(secret)
     text, stored = pack_input(instance, arguments, options.secret_input)
     identity = target.function_name + text
     with OpenStep(instance, options.name, options.type, place, identity=identity, input=stored) as step:
@@ -262,6 +273,7 @@ def _message(
         reuse_from=spec.reuse_from,
         internal=target.internal,
         position="" if target.internal else instance.scope.position.removesuffix("."),
+        secrets=() if target.internal else instance.values.inheritance(),
     )
 
 
@@ -271,7 +283,7 @@ async def _call(instance: Instance, target: Activity[..., Any], call: Call, plac
     if reply := await answer_from_shard(instance, reply_key(call.step_id, call.attempt)):
         return reply
     durable = instance.context.call_activity(target.function_name, input=to_wire(call), return_type=dict)
-    instance.note_action(name, place, len(call.arguments) + 500)
+    instance.note_action(name, place, len(call.arguments) + sum(map(len, call.secrets)) + 500)
     await instance.scheduler.wait(durable)
     if durable.is_failed:  # The function reports its own errors, so this one is the platform's.
         reason = shortened(durable.get_exception().details.message)

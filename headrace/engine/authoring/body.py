@@ -5,6 +5,7 @@ from typing import Any
 
 from headrace.core import codec
 from headrace.core.errors import Fail, StepFailed
+from headrace.core.secret_hints import secret_names
 from headrace.engine.authoring.pipeline import CodePipeline
 from headrace.engine.authoring.project import pipeline_named
 from headrace.engine.authoring.run import Run
@@ -26,6 +27,8 @@ async def run_body(instance: Instance) -> Any:
     branch = instance.scheduler.current
     branch.after, branch.clock = (), scope.plan.start if scope.plan else None
     arguments = values.unpack(spec.arguments)
+    for inherited in spec.secrets:
+        values.unpack(inherited)
     if spec.definition is not None:
         return await values.unpack(spec.definition).run(run, arguments)
     pipeline = pipeline_named(spec.pipeline)
@@ -33,9 +36,12 @@ async def run_body(instance: Instance) -> Any:
         raise Fail(f"'{pipeline.name}' was Python when this run started, and is no longer.", "CodeChanged")
     scope.place = pipeline.place
     try:
-        return await pipeline.function(run, **arguments)
+        result = await pipeline.function(run, **arguments)
     except StepFailed:
         raise
     except Exception:
         with named_step("Fail", "Fail"):  # So that the record shows where the run ended.
             raise
+    if "return" in secret_names(pipeline.function):
+        values.keep_annotated(result)
+    return result

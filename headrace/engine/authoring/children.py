@@ -132,7 +132,7 @@ def _spec(
         created=instance.seconds,
     )
     spec.parent, spec.parent_pipeline, spec.waited_for = instance.run_id, parent.pipeline, waited_for
-    spec.parent_seen_as = parent.seen_as
+    spec.parent_seen_as, spec.secrets = parent.seen_as, instance.values.inheritance()
     if waited_for:
         spec.depth, spec.reuse_from = parent.depth + 1, parent.reuse_from
         spec.lineage, spec.repair = parent.lineage, parent.repair

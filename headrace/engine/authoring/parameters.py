@@ -6,16 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import EnumType
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from headrace.core import codec
 from headrace.core.errors import Fail, did_you_mean
-
-_SECRET = "headrace.secret"
-Secret = Annotated[str, _SECRET]
-"""The type of a text parameter whose value stays out of history, records, logs and errors."""
+from headrace.core.secret_hints import Secret, mentions_secret
 
 NO_DEFAULT: Any = inspect.Parameter.empty
 
@@ -83,16 +80,9 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
     found = []
     for declared in list(inspect.signature(function).parameters.values())[1:]:
         hint = hints.get(declared.name, Any)
-        secret = _mentions_secret(hint)
+        secret = mentions_secret(hint)
         found.append(Parameter(declared.name, str if hint == Secret else hint, declared.default, secret))
     return found
-
-
-def _mentions_secret(hint: Any) -> bool:
-    """Also inside another type, as in `list[Secret] | None`, or behind a `type` alias."""
-    if isinstance(hint, typing.TypeAliasType):
-        return bool(hint.__value__ == Secret or Secret in typing.get_args(hint.__value__))
-    return hint == _SECRET or any(map(_mentions_secret, typing.get_args(hint)))
 
 
 def check_arguments(

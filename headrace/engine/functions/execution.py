@@ -14,6 +14,7 @@ from headrace.core.current_step import Step
 from headrace.core.effects import Effect, noting_effects
 from headrace.core.errors import Fail, Transient
 from headrace.core.ids import digest
+from headrace.core.secret_hints import secret_names
 from headrace.core.stop import Stop
 from headrace.engine.authoring import format1
 from headrace.engine.authoring.activity import Activity
@@ -99,7 +100,7 @@ def read_now(target: Activity[..., Any], call: Call) -> Reply | None:
 def _try(
     target: Activity[..., Any], call: Call, reply: Reply, stop: Stop, *, only_reading: bool = False
 ) -> None:
-    values = Values(call.group)
+    values = Values(call.group, stop)
     refusals: dict[Effect, Fail] = {}
 
     def check(effect: Effect) -> None:
@@ -125,6 +126,8 @@ def _try(
     )
     # Outside the `try`, so that a storage fault is the host's failure, which is retried.
     text = values.unpack_text(call.arguments)
+    if call.secrets:
+        values.inherit(call.secrets)
     arguments: dict[str, Any] = {}
     noted: dict[Effect, None] = {}
     try:
@@ -140,6 +143,8 @@ def _try(
         ):
             stop.check()
             result = _call_function(target, step, target.bind(arguments))
+        if "return" in secret_names(target.function):
+            values.keep_annotated(result)
         _put_result(values, call, reply, result)
     except (Exception, SystemExit) as raised:
         if call.secret_input:

@@ -77,6 +77,8 @@ class Call(Record):
     """Only in a rerun of format 1."""
     internal: bool = False
     position: str = ""
+    secrets: tuple[str, ...] = ()
+    """Those of its run, sealed."""
 
     def __post_init__(self) -> None:
         refuse_newer("The step", self.format, FORMAT)

@@ -46,8 +46,12 @@ def error_of(raised: BaseException, step: str | None = None, step_id: str = "") 
     values = current_instance().values
     # Masking it again with what this process happens to know would give pipeline code another text on replay.
     is_redacted = isinstance(raised, StepFailed) or (isinstance(raised, Fail) and raised.is_redacted)
-    masking = mask if current_instance().spec.format > 1 else _mask_as_in_format_1
-    redact = partial(masking, secrets=values.secrets) if is_redacted else values.redact
+    if not is_redacted:
+        redact: Callable[[str], str] = values.redact
+    elif current_instance().spec.format > 1:
+        redact = partial(mask, secrets=values.secrets)
+    else:
+        redact = partial(_mask_as_in_format_1, secrets=values.known_to_format_1())
     if isinstance(raised, StepFailed):
         step, step_id = raised.step, raised.step_id
     if isinstance(raised, StepFailed | Fail):

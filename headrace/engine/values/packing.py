@@ -12,6 +12,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 from headrace.core import codec, outages
@@ -28,6 +29,7 @@ from headrace.core.redaction import (
     redact,
 )
 from headrace.core.secret_set import SecretSet
+from headrace.core.stop import Stop
 from headrace.engine.values import secret_texts
 from headrace.engine.values.sealing import seal, unseal
 from headrace.state import state
@@ -39,6 +41,9 @@ _MOST_IN_A_STEP = 10_000
 _MOST_IN_A_PIPELINE = 1_000_000
 _CACHED_CHARACTERS = 32_000_000
 _MOST_REMEMBERED = 50_000
+_BATCH = 20
+"""The list that steps inherit is stored anew only when it has grown by this many secrets."""
+_LARGEST_INHERITED_INLINE = 1500
 
 
 class Values:
@@ -48,7 +53,7 @@ class Values:
     value lists the secrets in it, so whoever opens it follows them too.
     """
 
-    def __init__(self, group: str) -> None:
+    def __init__(self, group: str, stop: Stop | None = None) -> None:
         self.group = group
         self.secrets = SecretSet()
         self.largest_inline = LARGEST_INLINE
@@ -58,6 +63,45 @@ class Values:
         """The settings and tokens that a step has read."""
         self._secret_pages: dict[str, None] = {}
         """Pages of rows that a step has met, whose secrets are too many to keep in memory."""
+        self._stop = stop
+        self._inherited: tuple[SecretSet, ...] = ()
+        """What a step knows of its run's secrets. Other steps share these sets."""
+        self._last_used: list[str] = []
+        """The last few that went into a value although `export` leaves them out, such as those of a row."""
+        self._batches: tuple[int, tuple[str, ...]] = (0, ())
+        self._rest: tuple[object, tuple[str, ...]] = (None, ())
+        self._unknown_to_format_1: set[str] = set()
+
+    def inheritance(self) -> tuple[str, ...]:
+        """The run's secrets for a step or a child run, which may come upon them in a table or a file.
+
+        It is sealed, and stays small however many there are. Give it to `inherit`, or `unpack` each part.
+        """
+        if not self.secrets:
+            return ()
+        first = self.secrets.first
+        count = len(first) - len(first) % _BATCH
+        if count != self._batches[0]:
+            self._batches = count, self._listing(first[:count])
+        rest = [*first[count:], *self._last_used]
+        if (key := (rest, self.largest_inline)) != self._rest[0]:
+            self._rest = key, self._listing(rest)
+        return self._batches[1] + self._rest[1]
+
+    def _listing(self, secrets: list[str]) -> tuple[str, ...]:
+        if not secrets:
+            return ()
+        text = self._sealed_if_needed("null", secrets, sealed=True)
+        is_small = len(text) <= min(self.largest_inline, _LARGEST_INHERITED_INLINE)
+        return (text if is_small else self.by_reference(text),)
+
+    def inherit(self, inheritance: Iterable[str]) -> None:
+        self._inherited = tuple(_listed_in(stored, self.group) for stored in inheritance)
+
+    def _note_used(self, secrets: list[str]) -> None:
+        first = self.secrets.first
+        if len(self.secrets) > len(first) and (used := [s for s in secrets[-_BATCH:] if s not in first]):
+            self._last_used = [*(s for s in self._last_used if s not in used), *used][-_BATCH:]
 
     def export(self) -> list[str]:
         """What a shard inherits, and what it hands back: give it to `absorb`, and pack it `sealed`.
@@ -83,8 +127,10 @@ class Values:
         own, rest = secret_texts.of_hidden_fields(text) if sealed else ([], text)
         found = self.secrets_in(rest)
         if own:
-            self.secrets.update(own)
-        text = self._sealed_if_needed(text, [*found, *own], hide=hide, sealed=sealed)
+            self._follow(own)
+        if found := found + own:
+            self._note_used(found)
+        text = self._sealed_if_needed(text, found, hide=hide, sealed=sealed)
         return text if len(text) <= self.largest_inline else self.by_reference(text)
 
     def pack_page(self, rows: list[dict[str, Any]], *, hide: bool) -> str:
@@ -110,12 +156,13 @@ class Values:
     def secrets_in(self, encoded: str) -> list[str]:
         """Those that this run has met, and those that this process has read, which others may not know."""
         read = [each for each in (self._read, *known_secrets()) if each]
-        if not (read or self.secrets):
+        if not (read or self.secrets or self._inherited):
             return []
 
         def search(text: str) -> set[str]:
             settings = {secret for each in read for secret in each.found_in(text)}
-            return self.secrets.found_in(text) | {each for each in settings if len(each) >= SHORTEST_SECRET}
+            of_run = {secret for each in (self.secrets, *self._inherited) for secret in each.found_in(text)}
+            return of_run | {each for each in settings if len(each) >= SHORTEST_SECRET}
 
         found = search(encoded)
         for stored_as, text in secret_texts.bytes_in(encoded):
@@ -139,11 +186,25 @@ class Values:
         hidden, secrets, text = _opened(stored, self.group)
         if secrets:
             self.secrets.update(secrets)
+            self._unknown_to_format_1.difference_update(secrets)
         return hidden, text
 
     def keep_secret(self, value: Any) -> None:
         """Treat all that is in `value` as secret from now on."""
-        self.secrets.update(secret_texts.of_value(codec.encode(value)))
+        self.secrets.update(texts := secret_texts.of_value(codec.encode(value)))
+        self._unknown_to_format_1.difference_update(texts)
+
+    def keep_annotated(self, value: Any) -> None:
+        """The same for an activity's argument, or for a result, that is annotated `Secret`."""
+        self._follow(secret_texts.of_value(codec.encode(value)))
+
+    def _follow(self, secrets: list[str]) -> None:
+        self._unknown_to_format_1.update(set(secrets).difference(self.secrets))
+        self.secrets.update(secrets)
+
+    def known_to_format_1(self) -> set[str]:
+        """Runs of that format did not follow hidden fields or such annotations, and must replay the same."""
+        return self.secrets - self._unknown_to_format_1
 
     def follow_in_page(self, page: str, secrets: Iterable[str]) -> None:
         """Follow secrets that come from a page of rows, of which there may be more than memory holds."""
@@ -180,9 +241,12 @@ class Values:
         if outages.running.get() == "pipeline":
             # Pipeline code may see this text, and the process that replays it will have read other settings.
             return mask_credentials(mask(text, self.secrets))
-        from_pages = (SecretSet(secrets).spans_in(text) for secrets in self._secrets_by_page())
-        quoted = [text[start:end] for spans in from_pages for start, end in spans]
-        return redact(text, self.secrets, self._read, *([SecretSet(quoted)] if quoted else []))
+        from_pages = SecretSet()
+        for secrets in self._secrets_by_page():
+            if self._stop and self._stop.reason:  # The search takes long, and the step's error is not used.
+                return MASK
+            from_pages.update(text[start:end] for start, end in SecretSet(secrets).spans_in(text))
+        return redact(text, self.secrets, self._read, from_pages, *self._inherited)
 
     def redact_code(self, code: str) -> str:
         """An error's code decides what a pipeline does, so a short secret that is in it by chance stays."""
@@ -199,6 +263,11 @@ def open_page(page: str, group: str) -> tuple[bool, list[str], list[dict[str, An
     """Whether all of a page is secret, the secrets in it if not, and its rows. See `follow_in_page`."""
     hidden, secrets, text = _opened(page, group)
     return hidden, secrets, codec.decode(text)
+
+
+@lru_cache(maxsize=64)
+def _listed_in(stored: str, group: str) -> SecretSet:
+    return SecretSet(_opened(stored, group)[1])
 
 
 def _opened(stored: str, group: str) -> tuple[bool, list[str], str]:

@@ -38,7 +38,7 @@ def of_hidden_fields(encoded: str) -> tuple[list[str], str]:
     found: list[str] = []
 
     def visit(node: dict[str, Any]) -> dict[str, Any]:
-        if node.get("$") in ("dataclass", "model"):
+        if node.get("$") in ("dataclass", "model", "named"):
             found.extend(text for field in _take_hidden(*node["v"]) for text in _texts(field, is_alone=True))
         return node
 

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pipelines.quoting import quoted
 
@@ -192,3 +193,76 @@ async def by_code(run, pin: Secret):
         await not_found(pin)
     except StepFailed as failure:
         return [failure.code == "404", failure.message]
+
+
+@activity
+def save(file, text):
+    Path(file).write_text(text)
+
+
+@activity
+def refuse_saved(file):
+    raise ValueError(f"refused {Path(file).read_text()} today")
+
+
+@activity
+def to_number(text):
+    return int(text)
+
+
+@pipeline
+async def reads_back(run, file: str):
+    await sql("update kept set n = 1 returning token")
+    await lookup(Sql(table="kept"))
+    await refuse_saved(file)
+
+
+async def put_away(secret, file):
+    await sql("create table kept (token, n)")
+    await sql("insert into kept values (:secret, 0)", {"secret": secret})
+    await save(file, secret)
+
+
+@pipeline
+async def comes_back(run, secret: Secret, file: str):
+    await put_away(secret, file)
+    await sql(f"create table t_{secret[:60]} (n)")
+    await sql("update kept set n = 2 returning token")
+    with suppress(StepFailed):
+        await to_number(secret)
+    with suppress(StepFailed):
+        await for_each(range(120), lambda _: refuse_saved(file))
+    await reads_back(file)
+
+
+@pipeline
+async def row_comes_back(run, file: str):
+    await put_away((await secret_rows(1500))[1234]["pw"], file)
+    await sql("update kept set n = 2 returning token")
+    await refuse_saved(file)
+
+
+@dataclass
+class Account:
+    password: Secret
+
+
+@activity
+def sign_in(password: Secret, spare: Secret = "zq-by-default"):
+    raise ValueError(f"refused {password} and {spare} today")
+
+
+@activity
+def new_token() -> Secret:
+    return "zq-from-a-step"
+
+
+@pipeline
+async def new_key(run) -> Secret:
+    return "zq-from-a-child"
+
+
+@pipeline
+async def annotated(run, account: Account):
+    await echo([account.password, await new_token(), await new_key()])
+    await sign_in("zq-an-argument")
