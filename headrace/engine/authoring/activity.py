@@ -14,7 +14,7 @@ from headrace.core.secret_hints import secret_names
 from headrace.engine.authoring.declarations import declare, declared
 from headrace.engine.authoring.function_names import activity_function_name
 from headrace.engine.runtime.instance import Instance, replay_broken
-from headrace.engine.runtime.messages import Call, Reply, from_wire, guard_of, to_wire
+from headrace.engine.runtime.messages import Reply, StepRequest, from_wire, guard_of, to_wire
 from headrace.engine.runtime.recall import reply_key
 from headrace.engine.runtime.steps import (
     OpenStep,
@@ -174,7 +174,7 @@ async def _run_step(
         record = step.record
         record.key = key = (step.earlier and step.earlier.key) or digest(instance.salt, record.id)
 
-        def call_for(number: int) -> Call:
+        def call_for(number: int) -> StepRequest:
             call = _message(instance, target, record.id, record.name, stored, number)
             call.key = None if instance.spec.reuse_from else key
             call.lineage, call.guard = (
@@ -253,9 +253,9 @@ async def _run_unrecorded(
 
 def _message(
     instance: Instance, target: Activity[..., Any], step_id: str, name: str, stored: str, attempt: int
-) -> Call:
+) -> StepRequest:
     options, spec, now = target.chosen, instance.spec, instance.seconds
-    return Call(
+    return StepRequest(
         format=FORMAT,
         step_id=step_id,
         name=name,
@@ -277,7 +277,7 @@ def _message(
     )
 
 
-async def _call(instance: Instance, target: Activity[..., Any], call: Call, place: str) -> Reply:
+async def _call(instance: Instance, target: Activity[..., Any], call: StepRequest, place: str) -> Reply:
     name = call.name
     instance.scheduler.check_alive()
     if reply := await answer_from_shard(instance, reply_key(call.step_id, call.attempt)):

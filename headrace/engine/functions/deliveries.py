@@ -12,7 +12,7 @@ from headrace.core.outages import shielded
 from headrace.core.stop import Stop
 from headrace.core.stored import Record, encode
 from headrace.core.takeover import last_takeover
-from headrace.engine.runtime.messages import Call
+from headrace.engine.runtime.messages import StepRequest
 from headrace.state import Entry, records, state
 
 MOST_DEATHS = 8
@@ -30,13 +30,13 @@ class _Count(Record):
     ended: int = 0
 
 
-def may_repeat(call: Call) -> bool:
+def may_repeat(call: StepRequest) -> bool:
     """Whether it may be a redelivery: it was queued before a takeover, or a visibility timeout ago."""
     return call.queued <= last_takeover() or clock.seconds() - call.queued >= _SOONEST_REDELIVERY
 
 
 @contextmanager
-def counted(call: Call, stop: Stop) -> Iterator[None]:
+def counted(call: StepRequest, stop: Stop) -> Iterator[None]:
     """Count a delivery that may be a repeat; fresh ones cost no write.
 
     Suspects run one at a time, and a delivery that ends is not held against its step even if its result

@@ -26,7 +26,7 @@ from headrace.engine.reruns import writes
 from headrace.engine.reruns.reporters import only_reports
 from headrace.engine.runtime import source_lines
 from headrace.engine.runtime.continuations import Continuation
-from headrace.engine.runtime.messages import NEEDS_CHOICE, Call, Reply, from_wire, to_wire
+from headrace.engine.runtime.messages import NEEDS_CHOICE, Reply, StepRequest, from_wire, to_wire
 from headrace.engine.runtime.steps import shortened
 from headrace.engine.values.effects import pack_effects
 from headrace.engine.values.packing import Values, used_by_step
@@ -58,7 +58,7 @@ def _is_import_clash(error: Exception) -> bool:
 
 def execute(target: Activity[..., Any], message: Any) -> dict[str, Any]:
     """Run one try of a step. The function's own errors come back in the reply, with their codes."""
-    call = from_wire(message, Call)
+    call = from_wire(message, StepRequest)
     reply = Reply(step_id=call.step_id, started=clock.seconds())
     role = outages.running.set("step")
     try:
@@ -90,7 +90,7 @@ def execute(target: Activity[..., Any], message: Any) -> dict[str, Any]:
     return to_wire(reply)
 
 
-def read_now(target: Activity[..., Any], call: Call) -> Reply | None:
+def read_now(target: Activity[..., Any], call: StepRequest) -> Reply | None:
     """Run a step on this thread while a rerun is planned. None if it would do more than read at once."""
     reply = Reply(step_id=call.step_id)
     contextvars.Context().run(_try, target, call, reply, Stop(), only_reading=True)
@@ -98,7 +98,7 @@ def read_now(target: Activity[..., Any], call: Call) -> Reply | None:
 
 
 def _try(
-    target: Activity[..., Any], call: Call, reply: Reply, stop: Stop, *, only_reading: bool = False
+    target: Activity[..., Any], call: StepRequest, reply: Reply, stop: Stop, *, only_reading: bool = False
 ) -> None:
     values = Values(call.group, stop)
     refusals: dict[Effect, Fail] = {}
@@ -161,7 +161,7 @@ def _try(
 
 
 def _put_effects(
-    values: Values, target: Activity[..., Any], call: Call, reply: Reply, effects: list[Effect]
+    values: Values, target: Activity[..., Any], call: StepRequest, reply: Reply, effects: list[Effect]
 ) -> None:
     if target.notes_effects:
         reply.effects = pack_effects(values, effects)
@@ -173,7 +173,7 @@ def _put_effects(
         writes.note_writes(call, effects)
 
 
-def _put_result(values: Values, call: Call, reply: Reply, result: Any) -> None:
+def _put_result(values: Values, call: StepRequest, reply: Reply, result: Any) -> None:
     if isinstance(result, Continuation):
         rest = (codec.name_of(result.function), result.args)
         reply.continuation = values.pack(rest, hide=call.secret_input or call.secret_output)

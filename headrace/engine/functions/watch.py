@@ -21,7 +21,7 @@ from headrace.core.redaction import redact
 from headrace.core.stop import Stop
 from headrace.core.stored import encode
 from headrace.engine.functions import deliveries
-from headrace.engine.runtime.messages import Call, Reply
+from headrace.engine.runtime.messages import Reply, StepRequest
 from headrace.engine.runtime.steps import TIMED_OUT
 from headrace.state import Entry, State, executing, records, state, stopping
 from headrace.state.executing import Mark, Try
@@ -39,7 +39,7 @@ _log = logging.getLogger("headrace.host")
 class Watched:
     """One delivery of one try, from before it starts until `end`."""
 
-    def __init__(self, call: Call, moment: int) -> None:
+    def __init__(self, call: StepRequest, moment: int) -> None:
         self.tried = Try(
             run_id=call.run_id,
             group=call.group,
@@ -247,7 +247,7 @@ _watcher = _Watcher()
 
 
 @contextmanager
-def watching(call: Call, reply: Reply, moment: int) -> Iterator[Stop]:
+def watching(call: StepRequest, reply: Reply, moment: int) -> Iterator[Stop]:
     """Watch the try that the block makes. Headrace's own bookkeeping is never stopped."""
     if call.internal:
         yield Stop()

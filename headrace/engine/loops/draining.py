@@ -14,7 +14,7 @@ from headrace.engine.loops import outcome, sizes
 from headrace.engine.loops.outcome import Outcome
 from headrace.engine.runtime import sdk
 from headrace.engine.runtime.instance import Instance
-from headrace.engine.runtime.messages import CANCEL_EVENT, Call, OrchestrationFailed, Reply, Shard
+from headrace.engine.runtime.messages import CANCEL_EVENT, OrchestrationFailed, Reply, Shard, StepRequest
 from headrace.engine.runtime.recall import ShardLog, reply_key
 from headrace.engine.runtime.steps import TIMED_OUT, shortened
 from headrace.state.records import Error
@@ -24,7 +24,7 @@ from headrace.state.records import Error
 class _Asked:
     """An activity call, a child run or an inner shard."""
 
-    call: Call | None = None
+    call: StepRequest | None = None
     instance_id: str = ""
     shard: Shard | None = None
     reply: Reply | None = None
@@ -66,7 +66,9 @@ def _asked_in(events: list[sdk.pb.HistoryEvent]) -> list[_Asked]:
             case "orchestratorStarted":
                 now = event.timestamp.ToMicroseconds() / 1e6
             case "taskScheduled":
-                asked[event.eventId] = _Asked(msgspec.json.decode(event.taskScheduled.input.value, type=Call))
+                asked[event.eventId] = _Asked(
+                    msgspec.json.decode(event.taskScheduled.input.value, type=StepRequest)
+                )
             case "subOrchestrationInstanceCreated":
                 created = event.subOrchestrationInstanceCreated
                 asked[event.eventId] = each = _Asked(instance_id=created.instanceId)

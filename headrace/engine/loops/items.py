@@ -12,7 +12,7 @@ from headrace.engine.loops.job import Job
 from headrace.engine.loops.outcome import item_position
 from headrace.engine.runtime.instance import Scope
 from headrace.engine.runtime.recall import Playback
-from headrace.engine.runtime.steps import error_of, place_in, timer
+from headrace.engine.runtime.steps import assign_position, error_of, timer
 from headrace.state.records import OWN_FAILURE, Error, StepRecord
 
 
@@ -79,6 +79,6 @@ def item_failure(job: Job, scope: Scope, raised: Exception) -> Error:
         handles=OWN_FAILURE,
         after=branch.after,
     )
-    place_in(scope, record)
+    assign_position(scope, record)
     instance.journal.note_step(record)
     return error

@@ -24,14 +24,14 @@ from headrace.engine.reruns.decisions import Decisions, Verdict, has_written
 from headrace.engine.reruns.plan import new_item_id
 from headrace.engine.reruns.tree import Block, Node
 from headrace.engine.runtime.instance import Fatal, Instance, Scope
-from headrace.engine.runtime.messages import Call, Reply
+from headrace.engine.runtime.messages import Reply, StepRequest
 from headrace.engine.runtime.recall import Earlier, Plan
 from headrace.engine.runtime.scheduler import Future
 from headrace.engine.runtime.steps import OpenStep
 from headrace.engine.values.packing import Values, used_by_step
 from headrace.state.records import Error, PlanRef, RunSpec, StepRecord
 
-type ReadNow = Callable[[Activity[..., Any], Call], Reply | None]
+type ReadNow = Callable[[Activity[..., Any], StepRequest], Reply | None]
 """Runs a step at once. It gives None for one that would do more than read."""
 
 _MAY_ONLY_READ = ("lookup", "get_metadata", "getmetadata", "sql", "script")
@@ -76,7 +76,7 @@ class Rehearsal:
         except Fatal:
             return  # The steps that it did not come to are asked about.
 
-    async def activity(self, step: OpenStep, target: Activity[..., Any], call: Call) -> None:
+    async def activity(self, step: OpenStep, target: Activity[..., Any], call: StepRequest) -> None:
         plan, options = cast(_Rehearsed, step.outer.plan), target.chosen
         if (node := plan.nodes.get(step.record.id)) is None:
             self.new_names.add(call.name)
@@ -99,7 +99,7 @@ class Rehearsal:
             spec.seen_as, spec.seed = node.child_seen_as, node.blocks[0].id
             self.run(spec, node.blocks[0])
 
-    async def unrecorded(self, target: Activity[..., Any], call: Call) -> Reply:
+    async def unrecorded(self, target: Activity[..., Any], call: StepRequest) -> Reply:
         return self._read_now(target, call) or await Future[Reply]()
 
     def _note_options(self, node: Node, options: Options) -> None:
@@ -109,7 +109,12 @@ class Rehearsal:
             self.read_only.append(node)
 
     def _read(
-        self, step: OpenStep, plan: "_Rehearsed", target: Activity[..., Any], call: Call, before: Node | None
+        self,
+        step: OpenStep,
+        plan: "_Rehearsed",
+        target: Activity[..., Any],
+        call: StepRequest,
+        before: Node | None,
     ) -> bool:
         """Give the step a new answer, if it turns out to be a plain read. The code sees the old time."""
         if (reply := self._reads.get(call.step_id) or self._read_now(target, call)) is None:
@@ -129,7 +134,7 @@ class Rehearsal:
         )
         return True
 
-    def _corrected(self, call: Call, read: Node, new: str | None) -> str | None:
+    def _corrected(self, call: StepRequest, read: Node, new: str | None) -> str | None:
         if (loop := self._decisions.bookkeeping.get(read)) is None or not (read.step.output and new):
             return new
         with used_by_step(values := Values(call.group)):

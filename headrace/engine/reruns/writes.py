@@ -15,7 +15,7 @@ from headrace.engine.authoring.specs import is_of_another_window
 from headrace.engine.reruns import questions
 from headrace.engine.reruns.questions import Choice, Question, Request
 from headrace.engine.reruns.touches import described, get_in_each_others_way
-from headrace.engine.runtime.messages import NEEDS_CHOICE, Call
+from headrace.engine.runtime.messages import NEEDS_CHOICE, StepRequest
 from headrace.engine.values.effects import unpack_effects
 from headrace.engine.values.packing import Values
 from headrace.state import LAST, Entry, state
@@ -49,7 +49,7 @@ def _is_listed(effect: Effect) -> bool:
 
 
 @shielded
-def note_writes(call: Call, effects: Iterable[Effect]) -> None:
+def note_writes(call: StepRequest, effects: Iterable[Effect]) -> None:
     now, lineage = clock.seconds(), call.lineage or call.run_id
     entries = {
         f"{_prefix(effect, effect.kind, now)}:{lineage}:{digest(str(effect.rows))[:12]}": encode(
@@ -126,7 +126,7 @@ def source_changed(step: str, effect: Effect, write: Write) -> Question:
     )
 
 
-def reused_loads(call: Call, values: Values) -> Loads:
+def reused_loads(call: StepRequest, values: Values) -> Loads:
     if not (call.guard and call.guard.loaded):
         return ()
     return msgspec.json.decode(values.unpack_text(call.guard.loaded), type=list[tuple[Effect, float]])
@@ -135,13 +135,13 @@ def reused_loads(call: Call, values: Values) -> Loads:
 class Refusal(Fail):
     """A step of a rerun was about to do what its guard forbids."""
 
-    def __init__(self, call: Call, question: Question) -> None:
+    def __init__(self, call: StepRequest, question: Question) -> None:
         assert call.guard is not None
         request = Request(call.guard.rerun_id, allow=call.guard.allow)
         super().__init__(f"The rerun stopped before '{call.name}'. {request.text(question)}", NEEDS_CHOICE)
 
 
-def check_guard(call: Call, values: Values, effect: Effect) -> None:
+def check_guard(call: StepRequest, values: Values, effect: Effect) -> None:
     """What only shows when a step runs: a plan cannot know the effects of steps that were never reached."""
     if (guard := call.guard) is None:
         return

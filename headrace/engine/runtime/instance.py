@@ -13,7 +13,7 @@ from headrace.core.errors import Fail, StepFailed
 from headrace.core.ids import digest
 from headrace.core.options import Options, Retry
 from headrace.engine.runtime import sdk, source_lines
-from headrace.engine.runtime.messages import CANCEL_EVENT, Call, OrchestrationFailed, Reply
+from headrace.engine.runtime.messages import CANCEL_EVENT, OrchestrationFailed, Reply, StepRequest
 from headrace.engine.runtime.recall import Plan, Playback, ShardLog
 from headrace.engine.runtime.scheduler import Branch, ForeignAwait, Future, Scheduler
 from headrace.engine.values.packing import Values, pipeline_values
@@ -131,11 +131,11 @@ def _chain(raised: BaseException) -> list[BaseException]:
 class Rehearsing(Protocol):
     """Stands in for the outside world while a rerun is being planned. `target` is an Activity."""
 
-    async def activity(self, step: "OpenStep", target: Any, call: Call) -> None: ...
+    async def activity(self, step: "OpenStep", target: Any, call: StepRequest) -> None: ...
 
     async def child(self, step: "OpenStep", options: Options, spec: RunSpec) -> None: ...
 
-    async def unrecorded(self, target: Any, call: Call) -> Reply: ...
+    async def unrecorded(self, target: Any, call: StepRequest) -> Reply: ...
 
 
 _current: ContextVar["Instance"] = ContextVar("headrace_instance")

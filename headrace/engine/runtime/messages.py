@@ -52,7 +52,7 @@ def guard_of(spec: RunSpec) -> Guard | None:
     )
 
 
-class Call(Record):
+class StepRequest(Record):
     """The input of an activity function."""
 
     format: int

@@ -149,7 +149,7 @@ class OpenStep:
             after=self._branch.after,
             seen_start=self._branch.clock,
         )
-        place_in(outer, record)
+        assign_position(outer, record)
         if isinstance(cause := handled or self._branch.after_failure, Exception):
             quoted = json.dumps(str(cause)[:_QUOTED_OF_A_MESSAGE])[1:-1]
             record.reports = bool(quoted) and quoted in identity
@@ -278,7 +278,7 @@ class OpenStep:
             instance.log.steps.append(record)
 
 
-def place_in(scope: Scope, record: StepRecord) -> None:
+def assign_position(scope: Scope, record: StepRecord) -> None:
     """Give the record its position. The first in a loop's item also says which item that is."""
     if scope.is_empty:
         record.item_key = scope.item_key
