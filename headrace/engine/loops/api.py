@@ -171,8 +171,8 @@ def _runner(job: Job, step: OpenStep, items: Sequence[Any]) -> Runner:
         counts.failures = runner.errors[:_FAILURES_IN_RECORD]
         step.changed()
 
-    def stay(reason: str) -> None:
-        counts.in_place = job.instance.values.redact(reason)
+    def stay(reason: str | None) -> None:
+        counts.in_place = reason and job.instance.values.redact(reason)
         step.changed()
 
     runner.on_progress, job.on_stay = count, stay

@@ -8,7 +8,7 @@ from headrace.core.ids import digest
 from headrace.engine.authoring.pipeline import CodePipeline
 from headrace.engine.authoring.project import current_project
 from headrace.engine.loops import capture, fingerprints
-from headrace.engine.loops.capture import StaysInPlace
+from headrace.engine.loops.hazards import Doubts, StaysInPlace
 from headrace.engine.runtime.scheduler import Beside
 from headrace.engine.values.packing import Values
 
@@ -56,6 +56,9 @@ class Packer(Protocol):
     def exclusive(self) -> bool:
         """Whether nothing else of the loop may run while a shard does."""
 
+    @property
+    def doubts(self) -> Doubts: ...
+
     def work(self, items: Sequence[Any]) -> str: ...
 
 
@@ -83,7 +86,7 @@ class _OwnState:
 
     def __init__(self, values: Values, function: SelfContained, items: Sequence[Any] = ()) -> None:
         self._values, self.function, self.items = values, function, items
-        self.packer, self.exclusive = self, function.shares_state
+        self.packer, self.exclusive, self.doubts = self, function.shares_state, Doubts()
 
     def work(self, items: Sequence[Any]) -> str:
         return self._values.pack([self.function.for_shard(), items])
@@ -104,10 +107,12 @@ def code_of(function: Body, pipeline: str) -> str:
     return digest(fingerprints.of_code(function), outer)
 
 
-def packer_for(values: Values, function: Body, items: Sequence[Any], beside: Iterable[Beside]) -> Packer:
+def packer_for(
+    values: Values, function: Body, items: Sequence[Any], beside: Iterable[Beside], *, is_parallel: bool
+) -> Packer:
     """Raises StaysInPlace."""
     if not isinstance(function, SelfContained):
-        return capture.capture(values, function, items, beside)
+        return capture.capture(values, function, items, beside, is_parallel=is_parallel)
     if function.why_in_place:
         raise StaysInPlace(function.why_in_place)
     return _OwnState(values, function)

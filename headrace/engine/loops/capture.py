@@ -5,25 +5,21 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from types import CellType
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
-from headrace.engine.loops import pickling
-from headrace.engine.loops.kinds import SCALARS, is_atom, is_mutable
-from headrace.engine.loops.pickling import ItemWriter, Reader, Variables, Writer, content_of
+from headrace.engine.loops import fingerprints, hazards, pickling
+from headrace.engine.loops.fingerprints import FUNCTION
+from headrace.engine.loops.hazards import Copied, Doubts, StaysInPlace
+from headrace.engine.loops.kinds import any_mutable, is_atom
+from headrace.engine.loops.pickling import ItemWriter, Reader, Variables, Writer, written
 from headrace.engine.loops.reach import Reach
 from headrace.engine.loops.snapshot import Snapshot
 from headrace.engine.runtime.scheduler import Beside
 from headrace.engine.values.packing import Values
 from headrace.engine.values.rows import Rows
 
-_FUNCTION = "an argument of the loop's function"
 _ITEMS = "the loop's items"
 _MOST_STORED_APART = 50
 _MOST_KEPT = 4
-
-
-class StaysInPlace(Exception):
-    """The loop cannot be moved to shards without that showing. The text says why, to follow "because"."""
 
 
 class _Shared(NamedTuple):
@@ -42,6 +38,7 @@ class Packer:
     ) -> None:
         self.exclusive = exclusive
         """Whether its items could tell that others ran elsewhere at the same time, so that none may."""
+        self.doubts = Doubts()
         self._values, self._shared, self._variables = values, shared, variables
         self._numbers = {id(each): number for number, each in enumerate(in_common)}
 
@@ -51,37 +48,32 @@ class Packer:
         return self._values.pack([*map(list, self._shared), pickling.store(self._values, writer.take())])
 
 
-def capture(values: Values, function: Any, items: Sequence[Any], beside: Iterable[Beside]) -> Packer:
+def capture(
+    values: Values, function: Any, items: Sequence[Any], beside: Iterable[Beside], *, is_parallel: bool
+) -> Packer:
     """Raises StaysInPlace."""
     variables, reach = Variables(), Reach(function)
-    variables.number(_FUNCTION, CellType(function))
+    variables.number(FUNCTION, CellType(function))
     in_items, in_common = _objects_in_items(items, variables, reach)
     contents, in_variables, has_aliases = _written_apart(variables, reach)
     in_common |= {key: in_items[key] for key in in_items.keys() & in_variables.keys()}
-    shares_state = _any_mutable([*in_variables.values(), *in_common.values()])
-    has_state = shares_state or _any_mutable(in_items.values())
-    _check_module_state(reach, in_items.keys() | in_variables.keys())
-    for others in beside:
-        _check_beside(_reach_of(others), reach, variables.names, has_state=has_state)
+    shares_state = any_mutable([*in_variables.values(), *in_common.values()])
+    copied = Copied(variables.names[1:], in_items | in_variables, shares_state)
+    doubts = hazards.judge(reach, copied, beside, is_parallel=is_parallel)
 
     common = [
         each for key, each in in_items.items() if key in in_common
     ]  # In an order that a replay repeats.
     variables.number(_ITEMS, CellType(common))
     if common or has_aliases or len(contents) > _MOST_STORED_APART:
-        contents = [_written(variables.cells, variables).take()]
+        contents = [written(variables.cells, variables).take()]
     else:
-        contents.append(_written(variables.cells[-1:], variables).take())
+        contents.append(written(variables.cells[-1:], variables).take())
     shared = _Shared(tuple(variables.names), tuple(pickling.store(values, each) for each in contents))
-    exclusive = shares_state or bool(reach.rebound) or reach.changes_objects
-    return Packer(values, shared, variables, common, exclusive=exclusive)
-
-
-def _written(cells: Iterable[CellType], variables: Variables) -> Writer:
-    writer = Writer(variables)
-    for cell in cells:
-        writer.dump(content_of(cell))
-    return writer
+    exclusive = shares_state or bool(reach.rebound) or reach.may_change or bool(doubts.hazard)
+    packer = Packer(values, shared, variables, common, exclusive=exclusive)
+    packer.doubts = doubts
+    return packer
 
 
 def _objects_in_items(
@@ -114,9 +106,9 @@ def _written_apart(variables: Variables, reach: Reach) -> tuple[list[bytes], dic
     has_aliases = False
     for name, cell in zip(variables.names, variables.cells, strict=True):  # They grow as functions are met.
         try:
-            writer = _written([cell], variables)
+            writer = written([cell], variables)
         except Exception as error:
-            what = "its function" if name == _FUNCTION else f"'{name}', which it uses,"
+            what = "its function" if name == FUNCTION else f"'{name}', which it uses,"
             raise StaysInPlace(f"{what} cannot be stored ({error})") from None
         objects = writer.objects()
         has_aliases = has_aliases or not found.keys().isdisjoint(objects)
@@ -125,73 +117,6 @@ def _written_apart(variables: Variables, reach: Reach) -> tuple[list[bytes], dic
         for code in writer.code:
             reach.add(code)
     return contents, found, has_aliases
-
-
-def _any_mutable(objects: Iterable[Any]) -> bool:
-    return any(map(is_mutable, set(map(type, objects))))
-
-
-def _module_objects(reach: Reach) -> dict[str, dict[int, Any]]:
-    """The objects in each module-level value that is more than a number or a text."""
-    found: dict[str, dict[int, Any]] = {}
-    # Functions that turn up among the objects may use further values.
-    while names := [name for name in reach.module_values if name not in found]:
-        for name in names:
-            is_scalar = isinstance(reach.module_values[name], SCALARS)
-            found[name] = {} if is_scalar else _objects_in(name.strip(), reach.module_values[name], reach)
-    return found
-
-
-def _objects_in(name: str, value: Any, reach: Reach) -> dict[int, Any]:
-    variables = Variables()
-    variables.number(name, CellType(value))
-    try:
-        writer = _written(variables.cells, variables)
-    except Exception as error:
-        raise StaysInPlace(f"'{name}', which it uses, cannot be stored ({error})") from None
-    for code in writer.code:
-        reach.add(code)
-    if writer.has_changing_method or reach.rebound & set(variables.names[1:]):
-        raise StaysInPlace(f"it may change '{name}'")
-    return writer.objects()
-
-
-def _check_module_state(reach: Reach, copied: set[int]) -> None:
-    """A shard works on the module's own objects, so a change there could not be taken back."""
-    in_module = _module_objects(reach)
-    if changed := reach.changed_module_names:
-        name = min(changed)
-        raise StaysInPlace("it changes an attribute of a class" if name == "cls" else f"it changes '{name}'")
-    if reach.changes_objects and reach.holds_class:
-        raise StaysInPlace("it may change an attribute of a class or a module")
-    for name, objects in in_module.items():
-        if reach.changes_objects and _any_mutable(objects.values()):
-            raise StaysInPlace(f"it may change '{name.strip()}'")
-        if any(key in copied and type(each) is not tuple for key, each in objects.items()):
-            raise StaysInPlace(
-                f"it reaches '{name.strip()}' both by that name and through a variable or an item"
-            )
-
-
-_reaches: WeakKeyDictionary[Beside, Reach] = WeakKeyDictionary()
-
-
-def _reach_of(others: Beside) -> Reach:
-    """Worked out once, however many of the branches have a loop."""
-    if others not in _reaches:
-        _reaches[others] = Reach(*others.code, looks_inside=True)
-    return _reaches[others]
-
-
-def _check_beside(others: Reach, own: Reach, names: list[str], *, has_state: bool) -> None:
-    """A shard would not see what those change while it runs, nor they what it changes."""
-    module_names = {name.strip().partition(".")[0] for name in own.module_values}
-    if changed := (others.rebound & set(names)) | (others.changed_module_names & {*module_names, "cls"}):
-        raise StaysInPlace(f"'{min(changed)}' is changed while other code runs beside it")
-    has_module_state = not all(isinstance(value, SCALARS) for value in own.module_values.values())
-    if (others.changes_objects or others.has_changing_method) and (has_state or has_module_state):
-        used = ", ".join(f"'{name}'" for name in names[1:] if name != "run") or "its items"
-        raise StaysInPlace(f"it or the code that runs beside it may change what it uses ({used})")
 
 
 class _Restored:
@@ -256,11 +181,16 @@ class Unpacked:
         self.packer = Packer(values, shared, restored.variables, restored.in_common, exclusive=exclusive)
         self._in_items = reader.objects()[0]
         self._snapshot = Snapshot(self._in_items)
+        self._module_state = fingerprints.of_module_state(self.function)
 
     def changed(self) -> str | None:
         """What the loop has changed outside its function, if anything."""
         name = self._restored.changed() or (None if self._snapshot.is_unchanged else _ITEMS)
-        return name if name in (None, _ITEMS, _FUNCTION) else f"'{name}'"
+        if name is None:
+            return fingerprints.first_difference(
+                self._module_state, fingerprints.of_module_state(self.function)
+            )
+        return name if name in (_ITEMS, FUNCTION) else f"'{name}'"
 
     def stored_results(self, results: list[Any]) -> str | None:
         """None if a copy of them would not do: they cannot be stored, or are partly objects from outside."""
@@ -269,10 +199,13 @@ class Unpacked:
             content = writer.take()
             Reader(content, [], []).load()
             outside = [self._restored.objects, set(map(id, self._in_items))]
-            outside += _module_objects(Reach(self.function)).values()
+            outside += hazards.module_objects(Reach(self.function)).values()
         except Exception:
             return None
-        if any(key in objects for key in writer.objects() for objects in outside):
+        own = writer.objects()
+        if any(key in objects for key in own for objects in outside):
+            return None
+        if not all(map(hazards.keeps_its_order, own.values())):
             return None
         return pickling.store(self._values, content)
 

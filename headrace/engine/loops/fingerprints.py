@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CellType
 from typing import Any
 
 from headrace.core.ids import digest
+from headrace.engine.loops.kinds import is_users, per_type
 from headrace.engine.loops.pickling import Variables, Writer, content_of
 from headrace.engine.loops.reach import Reach
+
+FUNCTION = "an argument of the loop's function"
 
 
 class _StableWriter(Writer):
@@ -29,34 +32,58 @@ class _StableWriter(Writer):
             self._sets[id(value)] = value, digest(*sorted(members)).encode()
         return self._sets[id(value)][1]
 
+    def reducer_override(self, value: Any) -> Any:
+        if not (cached := _cached_attributes(type(value))):
+            return super().reducer_override(value)
+        return type(value), (), {name: each for name, each in vars(value).items() if name not in cached}
+
+
+@per_type
+def _cached_attributes(kind: type) -> set[str]:
+    """Filling in a `cached_property` is no change."""
+    members = (member for base in kind.__mro__ if is_users(base.__module__) for member in vars(base).items())
+    return {name for name, member in members if isinstance(member, cached_property)}
+
 
 def of_value(value: Any) -> str:
     """Includes the variables of any function in it."""
-    return digest(*of_variables("", value).values())
+    return digest(*of_variables(value).values())
 
 
-def of_variables(name: str, value: Any) -> dict[str, str]:
-    """A hash of the value under that name, and one of each variable that a function in it has captured."""
+def of_variables(value: Any) -> dict[str, str]:
+    """A hash of the value, and one of each variable that a function in it has captured, by name."""
     variables, hashes = Variables(), dict[str, str]()
-    variables.number(name, CellType(value))
+    variables.number("", CellType(value))
     writer = _StableWriter(variables)
-    for each, cell in zip(variables.names, variables.cells, strict=True):  # They grow as functions are met.
+    for name, cell in zip(variables.names, variables.cells, strict=True):  # They grow as functions are met.
         try:
             writer.dump(content_of(cell))
         except Exception:  # Pickling can raise anything.
-            return {name: type(value).__name__}
-        hashes[each] = hashlib.sha256(hashes.get(each, "").encode() + writer.take()).hexdigest()
+            return {FUNCTION: type(value).__name__}
+        called = f"'{name}'" if name else FUNCTION
+        hashes[called] = hashlib.sha256(hashes.get(called, "").encode() + writer.take()).hexdigest()
     return hashes
 
 
-def of_module_values(reach: Reach) -> dict[str, str]:
+def _of_module_values(reach: Reach) -> dict[str, str]:
     return {name: of_value(value) for name, value in sorted(reach.module_values.items())}
+
+
+def of_module_state(function: Any) -> dict[str, str]:
+    """A hash of each module-level value that the function reads, if it may change any object at all."""
+    reach = Reach(function)
+    hashes = _of_module_values(reach) if reach.may_change else {}
+    return {f"'{name}'": each for name, each in hashes.items()}
+
+
+def first_difference(before: dict[str, str], after: dict[str, str]) -> str | None:
+    return next((name for name in before | after if before.get(name) != after.get(name)), None)
 
 
 def of_code(function: Any) -> str:
     """Changes with the user's code that the function reaches, and the module-level values that it reads."""
     reach = Reach(function)
-    return digest(*reach.code_hashes(), *map("=".join, of_module_values(reach).items()))
+    return digest(*reach.code_hashes(), *map("=".join, _of_module_values(reach).items()))
 
 
 @lru_cache(maxsize=256)
@@ -67,5 +94,5 @@ def of_pipeline(function: Callable[..., Any]) -> str:
     """
     reach = Reach(function, looks_inside=True)
     changed = reach.changed_module_names
-    values = (item for item in of_module_values(reach).items() if item[0].partition(".")[0] not in changed)
+    values = (item for item in _of_module_values(reach).items() if item[0].partition(".")[0] not in changed)
     return digest(*reach.code_hashes(), *map("=".join, values))

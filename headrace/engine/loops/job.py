@@ -7,12 +7,14 @@ from typing import Any
 from headrace.core.ids import digest
 from headrace.engine.loops import bodies, fingerprints, sizes
 from headrace.engine.loops.bodies import Body, Packer, SelfContained, Unpacked
-from headrace.engine.loops.capture import StaysInPlace
+from headrace.engine.loops.hazards import Doubts, StaysInPlace
+from headrace.engine.loops.trial import Trial
 from headrace.engine.runtime.instance import MOST_ACTIONS, Fatal, Instance
 from headrace.engine.runtime.messages import Loop
 from headrace.engine.runtime.recall import Plan
 from headrace.engine.runtime.scheduler import Beside, Future
 
+AS_BEFORE = "it had to when it started"
 _MOST_REFUSALS = 3
 _WAY_OUT = (
     "Return values from the loop's function and combine them after the loop, and make what cannot be "
@@ -47,10 +49,12 @@ class Job:
         """In a shard: what one of its own shards has changed."""
         self.has_loose_ends = False
         """In a shard: whether one of its own shards has left items half done."""
-        self.on_stay: Callable[[str], None] = lambda _: None
+        self.on_stay: Callable[[str | None], None] = lambda _: None
         self.open_shards: dict[str, Future[Any]] = {}
         self.cut_short: list[Callable[[], Awaitable[None]]] = []
         """Each takes in what a shard did before it was cancelled."""
+        self.trial: Trial | None = None
+        self._has_shards = False
         self._items = items
         self._others = () if loop.continues else instance.scheduler.current.beside
         self._packer: Packer | None = None
@@ -64,14 +68,88 @@ class Job:
         if self.unpacked is not None:
             self.stays = self.stays or (afresh and self.unpacked.changed() is not None)
             return None if self.stays else self.unpacked.packer
+        if self.trial and not (self.trial.is_over or self._has_shards):
+            return None
         if afresh or self._packer is None:
+            values, is_parallel = self.instance.values, self.loop.parallel > 1
             try:
                 self._packer = bodies.packer_for(
-                    self.instance.values, self.function, self._items, self._others
+                    values, self.function, self._items, self._others, is_parallel=is_parallel
                 )
             except StaysInPlace as reason:
                 self.stay(str(reason))
+            else:
+                self._settle(self._packer.doubts)
         return None if self.stays else self._packer
+
+    def _settle(self, doubts: Doubts) -> None:
+        """Stay, begin a trial, act on what the trial has shown, or let the loop be sharded."""
+        loop, trial = self.loop, self.trial
+        is_long = len(self._items) > sizes.LONGEST_UNSHARDED and not loop.stops
+        if doubts.hazard and (not is_long or ((trial or self._has_shards) and self._fits_whole())):
+            self.stay(doubts.hazard)
+        elif self._has_shards:
+            return
+        elif trial is None and self._needs_trial(doubts):
+            self.trial = Trial(
+                self.function, doubts, parallel=loop.parallel, actions=self.instance.action_count
+            )
+            self._packer = None
+        elif trial and not loop.stops and (changed := trial.changed_variable()):
+            self._stay_or_refuse(doubts.hazard or f"it changes {changed}")
+
+    def _needs_trial(self, doubts: Doubts) -> bool:
+        # In a shard, the loop around this one has had the trial, and is being watched.
+        about_module = doubts.about_module and self.instance.log is None
+        # Shards that take turns narrow a wider window, which shows if the items share what they change.
+        about_variables = doubts.about_variables and self.loop.parallel > self.loop.leaf
+        return bool(doubts.hazard) or about_module or about_variables
+
+    def check_module_state(self) -> None:
+        """Call only once the running items have ended.
+
+        A replay may find the module in another state, and must still wait for the same items.
+        """
+        if self.trial and (changed := self.trial.changed_module_value()):
+            self._stay_or_refuse(f"it changes {changed}")
+
+    def _fits_whole(self) -> bool:
+        each = self.trial.actions_each(self.instance.action_count) if self.trial else 1
+        return self._fits(len(self._items), each)
+
+    def _stay_or_refuse(self, reason: str) -> None:
+        if not (self.loop.stops or self.instance.spec.format == 1 or self._fits_whole()):
+            raise self._too_long(reason)
+        self.stay(reason)
+
+    def note_shard(self) -> None:
+        """A shard starts, which ends any trial."""
+        self._has_shards = True
+        if self._reason == AS_BEFORE:  # The items before it were only on trial, under code since edited.
+            self.stays, self._reason = False, None
+            self.on_stay(None)
+        if self.trial:
+            self.trial.actions_each(self.instance.action_count)
+
+    def watched(self) -> dict[str, str]:
+        """Hashes of what nothing may change while a shard runs alone, since that could not be made good."""
+        if self.unpacked is not None or isinstance(self.function, SelfContained):
+            return {}
+        variables = fingerprints.of_variables(self.function) if self._others else {}
+        return variables | fingerprints.of_module_state(self.function)
+
+    def check_unchanged(self, watched: dict[str, str]) -> None:
+        if watched and (changed := fingerprints.first_difference(watched, self.watched())):
+            raise self._changed_too_late(changed)
+
+    def _changed_too_late(self, changed: str) -> Fatal:
+        return Fatal(
+            "ReplayBroken",
+            f"The long loop at {self.loop.place} shares {changed} with other code, and that changed after "
+            "the loop had been split into shards, so its result cannot be trusted. Leave it unchanged while "
+            "the loop runs: return values from the loop's function and combine them afterwards. Then rerun.",
+            self.loop.name,
+        )
 
     @property
     def code(self) -> str:
@@ -108,6 +186,8 @@ class Job:
         The loop stays if it fits. If not, and it is too late to refuse it, it goes on shard by shard,
         each gone through again here. So does an `until`, whose length nobody knows.
         """
+        if self._others and self.trial and self.trial.hazard:  # The code beside it has not seen the change.
+            raise self._changed_too_late(changed)
         self.has_changed, self._packer = True, None
         reason = f"it changes {changed}"
         if self.loop.stops:

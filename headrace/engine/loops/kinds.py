@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
@@ -53,6 +53,10 @@ def is_mutable(kind: type) -> bool:
     return not (
         is_atom(kind) or issubclass(kind, tuple | frozenset | Row | Rows) or is_frozen_dataclass(kind)
     )
+
+
+def any_mutable(objects: Iterable[object]) -> bool:
+    return any(map(is_mutable, set(map(type, objects))))
 
 
 def is_users(module_name: str | None) -> bool:

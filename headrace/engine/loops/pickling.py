@@ -106,6 +106,13 @@ class Writer(pickle.Pickler):
         )
 
 
+def written(cells: Iterable[CellType], variables: Variables) -> Writer:
+    writer = Writer(variables)
+    for cell in cells:
+        writer.dump(content_of(cell))
+    return writer
+
+
 class ItemWriter(Writer):
     """Writes a reference in place of each object that the loop's variables hold too."""
 

@@ -3,10 +3,13 @@
 import dis
 import gc
 import hashlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, MappingView
 from contextlib import suppress
 from functools import lru_cache, partial
+from io import IOBase
+from itertools import pairwise
+from random import Random
 from types import (
     BuiltinMethodType,
     CellType,
@@ -21,8 +24,10 @@ from typing import Any, NamedTuple
 
 from headrace.core import codec
 from headrace.core.errors import Fail
+from headrace.engine.authoring.activity import Activity
+from headrace.engine.authoring.pipeline import Pipeline
 from headrace.engine.loops.kinds import SCALARS, is_atom, is_users
-from headrace.engine.loops.mutations import is_changing_method, mutations_of
+from headrace.engine.loops.mutations import Mutations, Surroundings, is_changing_method, mutations_of
 
 
 class _Names(NamedTuple):
@@ -32,6 +37,8 @@ class _Names(NamedTuple):
     """The module-level names that it assigns."""
     rebound: frozenset[str]
     """The `nonlocal` variables that it assigns."""
+    not_just_searched: frozenset[str]
+    """The captured variables that it uses other than after `in`."""
 
 
 class Reach:
@@ -39,14 +46,15 @@ class Reach:
         """`looks_inside` also follows what collections and the user's objects hold, at a cost for each."""
         self.module_values: dict[str, Any] = {}
         """What the code reads outside any function: module-level values, class attributes and defaults."""
-        self.holds_class = False
-        """Whether a variable holds one of the user's classes or modules, whose attributes could be set."""
+        self.namespace_variables: set[str] = set()
+        """The variables that hold one of the user's classes or modules, whose attributes could be set."""
         self.has_changing_method = False
-        """Whether a variable holds a method such as `rows.append`."""
+        """Whether a variable holds a method such as `rows.append`, or an object that reading changes."""
         self.codes: dict[CodeType, dict[str, Any]] = {}
         """The user's code, each with its module's namespace."""
         self._outermost: set[CodeType] = set()
         self._seen: dict[int, object] = {}
+        self._variables: list[tuple[str, object]] = []
         self._holders: list[object] = []
         self._add_all(*roots)
         while looks_inside and self._holders:
@@ -65,7 +73,6 @@ class Reach:
                 self._add_all(*frame.f_locals.values(), value.cr_await)
             case CellType():
                 with suppress(ValueError):  # The variable has not been assigned yet.
-                    self.holds_class |= _is_users_namespace(value.cell_contents)
                     self.add(value.cell_contents)
             case partial():
                 self._add_all(value.func, *value.args, *value.keywords.values())
@@ -84,6 +91,7 @@ class Reach:
             case _:
                 self.add(kind)
                 self._holders.append(value)
+                self.has_changing_method |= isinstance(value, _CHANGED_BY_READING)
                 if callable(value) and not is_atom(kind):  # Such as a function under `functools.cache`.
                     self.add(getattr(value, "__wrapped__", None))
 
@@ -100,11 +108,21 @@ class Reach:
         self._add_all(*(function.__closure__ or ()), *defaults)
         if not is_users(module := function.__globals__.get("__name__")):
             return
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The variable has not been assigned yet.
+                self._add_variable(name, cell.cell_contents, code)
         if "<locals>" in code.co_qualname:
             self._outermost.update(outermost_codes(str(module), code.co_qualname))
         elif not code.co_name.startswith("__"):
             for number, default in enumerate(defaults):
                 self._add_module_value(f"{code.co_qualname}'s default {number + 1}", default)
+
+    def _add_variable(self, name: str, value: object, code: CodeType) -> None:
+        self._variables.append((name, value))
+        if _is_users_namespace(value):
+            self.namespace_variables.add(name)
+            attributes = tuple(used for each in (code, *nested_codes(code)) for used in each.co_names)
+            self._add_module_value(name, value, attributes)
 
     def _add_code(self, code: CodeType, namespace: dict[str, Any]) -> None:
         if not is_users(namespace.get("__name__")):
@@ -136,9 +154,42 @@ class Reach:
             while self.module_values.setdefault(name, value) is not value:
                 name += " "  # Two modules have a value of that name.
 
+    def _mutations(self) -> Iterator[Mutations]:
+        return (_mutations_in(code, namespace) for code, namespace in self.codes.items())
+
     @property
-    def changes_objects(self) -> bool:
-        return any(mutations_of(code).changes_objects for code in self.codes)
+    def may_change(self) -> bool:
+        """Whether the code may change any object that it did not make itself."""
+        return self.has_changing_method or any(each.changes_objects for each in self._mutations())
+
+    @property
+    def suspects(self) -> set[str]:
+        """The names from outside a function that the code is likely to change something through."""
+        mutations = list(self._mutations())
+        changed = {argument for each in mutations for argument in each.changed_arguments}
+        passed = {name for each in mutations for name, argument in each.passes if argument in changed}
+        return passed.union(*(each.suspects for each in mutations))
+
+    def changes_itself(self, user: "Reach") -> bool:
+        """For the reach of a value: whether that other code is likely to change it just by using it."""
+        called = {name for code in user.codes for name in code.co_names}
+        return self.has_changing_method or any(
+            each.changes_objects and (code.co_name in called or not each.changes_self or "__" in code.co_name)
+            for code, each in zip(self.codes, self._mutations(), strict=True)
+        )
+
+    @property
+    def waits(self) -> bool:
+        return any(name in ("until", "sleep") for code in self.codes for name in code.co_names)
+
+    @property
+    def asks_for_identity(self) -> bool:
+        return any("id" in _names_in(code).loaded and "id" not in names for code, names in self.codes.items())
+
+    def variables_not_just_searched(self) -> Iterator[tuple[str, object]]:
+        """The captured variables that the code uses other than after `in`, with their values."""
+        used = {name for code in self.codes for name in _names_in(code).not_just_searched}
+        return (each for each in self._variables if each[0] in used)
 
     @property
     def rebound(self) -> set[str]:
@@ -146,12 +197,16 @@ class Reach:
         return {name for code in self.codes for name in _names_in(code).rebound}
 
     @property
+    def assigned_module_names(self) -> set[str]:
+        return {name for code in self.codes for name in _names_in(code).assigned}
+
+    @property
     def changed_module_names(self) -> set[str]:
         """The module-level names, and `cls`, that the code assigns or changes something through."""
         return {
             name
             for code, namespace in self.codes.items()
-            for name in (*_names_in(code).assigned, *mutations_of(code).through)
+            for name in (*_names_in(code).assigned, *_mutations_in(code, namespace).through)
             if name in _names_in(code).assigned
             or name in ("cls", "globals")
             or _can_change(namespace.get(name))
@@ -162,9 +217,19 @@ class Reach:
         return sorted({f"{code.co_qualname} {_hash_of(code)}" for code in (*self.codes, *self._outermost)})
 
 
+_CHANGED_BY_READING = (defaultdict, IOBase, Random)
 _HOLDERS = (dict, list, tuple, set, frozenset, deque, SimpleNamespace, MappingView, Iterator)
 _LIBRARIES_OWN = ("_abc_", "_field", "_member_", "model_")
 """Attributes that `abc`, `NamedTuple`, `Enum` and pydantic put on a class."""
+
+
+def _mutations_in(code: CodeType, namespace: dict[str, Any]) -> Mutations:
+    named = {name: namespace.get(name) for name in _names_in(code).loaded}
+    modules = {name: value for name, value in named.items() if isinstance(value, ModuleType)}
+    for name, module in modules.items():
+        named |= {f"{name}.{attribute}": vars(module).get(attribute) for attribute in code.co_names}
+    steps = frozenset(name for name, value in named.items() if isinstance(value, Activity | Pipeline))
+    return mutations_of(code, Surroundings(steps, frozenset(modules)))
 
 
 def _held_by(value: object) -> list[object]:
@@ -203,6 +268,11 @@ def _names_in(code: CodeType) -> _Names:
             name
             for step, name in steps
             if step in ("STORE_DEREF", "DELETE_DEREF") and name in code.co_freevars
+        ),
+        frozenset(
+            name
+            for (step, name), (then, _) in pairwise(steps)
+            if step == "LOAD_DEREF" and then != "CONTAINS_OP"
         ),
     )
 

@@ -24,7 +24,7 @@ from durabletask import task
 from headrace.core.ids import digest
 from headrace.engine.loops import bodies, outcome, sizes
 from headrace.engine.loops.items import item_failure, item_scope, run_item
-from headrace.engine.loops.job import Job
+from headrace.engine.loops.job import AS_BEFORE, Job
 from headrace.engine.loops.outcome import FinishedItems, Outcome
 from headrace.engine.runtime import sdk
 from headrace.engine.runtime.instance import Fatal, Scope, replay_broken
@@ -53,6 +53,8 @@ class _Share:
     """The most items that it may have running."""
     granted: int
     """The most that it was ever allowed."""
+    watched: dict[str, str]
+    """What has to be the same when it ends."""
     in_its_place: "Runner | None" = None
     """What goes on with its items here, once it has handed them back."""
 
@@ -184,6 +186,8 @@ class Runner:
         self._branches[branch] = None
         self._has_run_items = True
         job.forget_state()
+        if job.trial:
+            job.trial.started += 1
         return 1
 
     async def _run_item(self, offset: int, item: Any, scope: Scope) -> None:
@@ -195,6 +199,8 @@ class Runner:
                 return
             self.errors.append(item_failure(self._job, scope, raised))
         del self._branches[self._instance.scheduler.current]
+        if self._job.trial:
+            self._job.trial.ended += 1
         self._settle(1)
 
     def _keep(self, offset: int, results: list[Any]) -> None:
@@ -234,7 +240,11 @@ class Runner:
         count = message.count or len(self._items[offset : offset + self._shard_size()])
         items = self._items[offset : offset + count]
         is_edited = bool(event) and (message.code, message.inputs) != (job.code, job.inputs(items))
-        share = _Share(shard_id, offset, count, is_edited, message.exclusive, message.limit, message.limit)
+        watched = job.watched() if message.exclusive else {}
+        share = _Share(
+            shard_id, offset, count, is_edited, message.exclusive, message.limit, message.limit, watched
+        )
+        job.note_shard()
         self._shares[shard_id] = share
         self._head = share if count > share.busy or share.exclusive else None
         instance.journal.note_link(records.SHARD + shard_id)
@@ -265,8 +275,10 @@ class Runner:
         if packer and packer.exclusive and self._busy:
             await self._wait_until(lambda: not self._busy)
             packer = None if job.stays else job.packer(afresh=self._has_run_items)
+        if packer and packer.exclusive:
+            job.check_module_state()
         if packer and instance.context.is_replaying:
-            job.stay("it had to when it started")
+            job.stay(AS_BEFORE)
         if packer is None or job.stays or self._starts_no_more:
             return None
         self._has_run_items = False
@@ -325,6 +337,8 @@ class Runner:
 
     def _take(self, share: _Share, ended: Outcome) -> None:
         instance, job, first = self._instance, self._job, self._first + share.offset
+        if not self._is_aborted:
+            job.check_unchanged(share.watched)
         if instance.log is not None:
             instance.log.inner.append(ended.log)
             if share.exclusive:
