@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, cast
 
 import sqlalchemy as sa
@@ -21,6 +22,20 @@ KEPT_FOR = timedelta(days=30)
 _VERSION = 1
 
 
+@lru_cache(maxsize=64)
+def _table(name: str, schema: str | None) -> sa.Table:
+    """SQLAlchemy compiles a statement only once if it is about the same `Table` object."""
+    return sa.Table(
+        name,
+        sa.MetaData(),
+        sa.Column("step", sa.String(32), primary_key=True),
+        sa.Column("finished_at", sa.DateTime, nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("result", sa.Text().with_variant(mssql.VARCHAR(), "mssql"), nullable=False),
+        schema=schema,
+    )
+
+
 class Ledger:
     """The running step's row in the table that the setting `CONNECTION__ledger` names."""
 
@@ -33,16 +48,8 @@ class Ledger:
         self.exists = False
         self.is_off = configured.lower() == "off"
         name = database.localise(Name.parse(configured))
-        self.table = sa.Table(
-            name.name,
-            sa.MetaData(),
-            sa.Column("step", sa.String(32), primary_key=True),
-            sa.Column("finished_at", sa.DateTime, nullable=False),
-            sa.Column("version", sa.Integer, nullable=False),
-            sa.Column("result", sa.Text().with_variant(mssql.VARCHAR(), "mssql"), nullable=False),
-            # Named outright, because the step's own statement may change the session's default.
-            schema=name.schema or database.dialect.default_schema_name,
-        )
+        # The schema is named outright, because the step's own statement may change the session's default.
+        self.table = _table(name.name, name.schema or database.dialect.default_schema_name)
 
     def once[R](self, work: Callable[[], R], *, writes: bool) -> R:
         """Do `work` in a transaction, unless another delivery of this step has; give the first result.

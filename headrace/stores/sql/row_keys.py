@@ -5,6 +5,7 @@ By these, two statements that each see to their own row of a log or a control ta
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import sqlglot
@@ -22,9 +23,7 @@ def row_keys(
     """For a statement on one table. Nothing if it may touch any row."""
     if len(statement) > _LONGEST or not _SIMPLE_START.match(statement):
         return ()
-    try:
-        tree = sqlglot.parse_one(statement, read=dialect)
-    except sqlglot.errors.SqlglotError:
+    if (tree := _parsed(statement, dialect)) is None:
         return ()
     found = {}
     for column, value in _equalities(tree):
@@ -35,6 +34,14 @@ def row_keys(
     where = tree.args.get("where") if isinstance(tree, exp.Delete) else None
     has_other_condition = where is not None and len(_conditions(where)) > len(found)
     return (*sorted(found.items()), *[SOME_ROWS] * has_other_condition)
+
+
+@lru_cache(maxsize=64)
+def _parsed(statement: str, dialect: str | None) -> exp.Expr | None:
+    try:
+        return sqlglot.parse_one(statement, read=dialect)
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return None
 
 
 def _conditions(where: exp.Expr) -> list[exp.Expr]:
