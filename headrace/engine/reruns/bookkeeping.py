@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.core.effects import SOME_ROWS, value_key
-from headrace.engine.reruns.decisions import known_writes
 from headrace.engine.reruns.tree import Node
+from headrace.engine.reruns.work import (
+    known_writes,
+)
 from headrace.engine.values.rows import Rows
 
 type _Row = Mapping[str, Any]

@@ -1,15 +1,15 @@
 """Decides from the records, for each step of the earlier run, whether it is reused or runs again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from itertools import takewhile
 
 from headrace.core.effects import FILES, Effect
 from headrace.engine.reruns import failures, questions
 from headrace.engine.reruns.failures import Links, is_opened, loads_data
 from headrace.engine.reruns.touches import Touches, get_in_each_others_way
 from headrace.engine.reruns.tree import Block, Node
+from headrace.engine.reruns.work import changes_data, is_note, only_adds_given_rows, writes_in
 
 
 class Verdict(Enum):
@@ -78,28 +78,6 @@ class _Upstream:
 _NOTHING = _Upstream()
 
 
-def has_written(node: Node) -> bool:
-    """Whether it has finished anything other than reading and waiting."""
-    return any(
-        work.effects is None or any(effect.kind != "read" for effect in work.effects)
-        for work in node.finished_work()
-    )
-
-
-def changes_data(node: Node) -> bool:
-    return any(
-        work.effects is None or any(effect.is_write for effect in work.effects)
-        for work in node.finished_work()
-    )
-
-
-def is_note(node: Node) -> bool:
-    """Whether it only tells someone something, or puts given values in a table, as a log does."""
-    if node.effects is None or any(effect.is_prefix for effect in node.effects):
-        return node.step.reports
-    return all(effect.kind in ("append", "update", "send") for effect in node.effects)
-
-
 class Decisions:
     def __init__(self, tree: Block, wishes: Wishes) -> None:
         self.verdicts: dict[Node, Verdict] = {}
@@ -110,12 +88,6 @@ class Decisions:
         self.after_repeat: set[Node] = set()
         self.repeated_writes: list[Node] = []
         """Finished writes that have to run again, which the user has not agreed to yet."""
-        self.read_first: set[Node] = set()
-        """The reads that finished writes depend on. They are made before anything is changed."""
-        self.bookkeeping: dict[Node, Node] = {}
-        """The reads of a list whose rows a loop has since changed, each with that loop."""
-        self.has_passed_notes = False
-        self.notes_before_raise: set[Node] = set()
         self._wishes = wishes
         self._restored: Touches[Node] = Touches()
         self._retried = set(failures.failures_to_retry(tree))
@@ -133,9 +105,8 @@ class Decisions:
         """What runs anew in the blocks around the one that is being decided."""
         self._earlier_items: list[Touches[Node]] = []
         """What runs anew in the items before it, of loops that run in sequence."""
-        self._written, self._loaded = _writes_in(tree), _loads_in(tree)
+        self.written = writes_in(tree)
         self._decide(tree, _NOTHING, Touches(), is_handler=False)
-        self._read_again(tree, feeds=False)
 
     def is_open(self, node: Node) -> bool:
         """Whether its inner steps each have a verdict of their own."""
@@ -160,7 +131,7 @@ class Decisions:
             if node.step.id == self._wishes.from_step:
                 upstream |= _Upstream(any=True, chosen=True, repeats=True, only_collected=False)
             # ADF takes a Completed path after a failure too. A line in a log there is only a report.
-            if _only_adds_given_rows(node) and any(map(self._is_retried_failure, links.before(node))):
+            if only_adds_given_rows(node) and any(map(self._is_retried_failure, links.before(node))):
                 handlers.add(node)
             own = self._decide_node(node, upstream, anew, is_handler=is_handler or node in handlers)
             flowing[node], added = upstream | own, added | own
@@ -313,110 +284,4 @@ class Decisions:
     def _may_read_view(self, effect: Effect) -> bool:
         """What the run has written to is a table."""
         is_table = effect.kind == "read" and effect.store not in ("", FILES)
-        return is_table and not any(self._written.meeting(Effect("read", effect.store, effect.path)))
-
-    def _read_again(self, block: Block, *, feeds: bool) -> bool:
-        """Mark the reads since each failed branch's last write. True if that reaches the block's start."""
-        links = Links(block)
-        trailing: set[Node] = set()
-        feeding: set[Node] = set()
-        # For each step, the failed loop or the pipeline's own `raise` that it leads to with no load between.
-        decided_by: dict[Node, Node] = {}
-        reaches_start = False
-        for node in reversed(block.nodes):
-            verdict, node_feeds = self.verdicts[node], feeds or node in feeding
-            goes_back = verdict is Verdict.RETRY and not (self.is_open(node) and node.blocks)
-            leads_to = node if goes_back and failures.is_own_raise(node) else None
-            if self.is_open(node):
-                found = [self._read_again(inner, feeds=node_feeds) for inner in node.blocks]
-                # A loop's list may be what was corrected, whatever its items have finished.
-                if verdict is not Verdict.KEEP and any(inner.index is not None for inner in node.blocks):
-                    leads_to = node
-                goes_back = goes_back or any(found) or leads_to is not None
-            later = decided_by.get(node) if self._wishes.reads_further else None
-            if node in trailing and not has_written(node):
-                self._read_all_in(node, later, feeds=node_feeds)
-                goes_back, leads_to = True, leads_to or later
-            elif later and verdict is Verdict.KEEP and all(map(is_note, node.finished_work())):
-                goes_back, leads_to, self.has_passed_notes = True, later, True
-                if failures.is_own_raise(later):
-                    self.notes_before_raise.update(node.walk())
-            if verdict is Verdict.READ and node_feeds and node not in self.downstream:
-                self.read_first.add(node)
-            if goes_back and verdict is not Verdict.HANDLER:
-                trailing.update(links.before(node))
-                decided_by |= dict.fromkeys(links.before(node), leads_to) if leads_to else {}
-                reaches_start = reaches_start or not links.before(node)
-            if node_feeds or node in self.undecided or any(map(has_written, self._kept_in(node))):
-                feeding.update(links.before(node))
-        return reaches_start
-
-    def _kept_in(self, node: Node) -> Iterator[Node]:
-        if not self.is_open(node):
-            yield from [node] if self.verdicts[node] in (Verdict.KEEP, Verdict.RETRY) else ()
-        else:
-            yield from (
-                kept for block in node.blocks for inner in block.nodes for kept in self._kept_in(inner)
-            )
-
-    def _read_all_in(self, node: Node, leads_to: Node | None, *, feeds: bool) -> None:
-        for read in self._kept_in(node):
-            step = read.step
-            if not (read.is_read and step.status == "Succeeded" and not step.child):
-                continue
-            if (feeds and not self._wishes.reads_again) or self._describes_a_load(read):
-                continue
-            # To read it again would show what a run that never failed would not have seen.
-            if changers := self._later_writers(read):
-                if not leads_to or read in self.downstream or not changers <= set(leads_to.walk()):
-                    continue
-                self.bookkeeping[read] = leads_to
-            self.verdicts[read] = Verdict.READ
-            if (feeds or changers) and read not in self.downstream:
-                self.read_first.add(read)
-
-    def _later_writers(self, read: Node) -> set[Node]:
-        writers = (writers for effect in read.effects or () for _, writers in self._written.meeting(effect))
-        return {
-            writer for each in writers for writer in takewhile(lambda it: it.end > read.end, reversed(each))
-        }
-
-    def _describes_a_load(self, read: Node) -> bool:
-        """As a watermark does. Read again, it would take in rows that the reused load has not seen."""
-        return any(
-            self._loaded.get((each.store, each.path), read.start + 1) <= read.start
-            for each in read.effects or ()
-        )
-
-
-def _only_adds_given_rows(node: Node) -> bool:
-    is_done = node.is_work and node.step.status == "Succeeded"
-    return is_done and bool(node.effects) and all(each.kind == "append" for each in node.effects or ())
-
-
-def finished_in(tree: Block) -> list[Node]:
-    """In the order of their ending."""
-    return sorted((work for node in tree.nodes for work in node.finished_work()), key=lambda work: work.end)
-
-
-def _writes_in(tree: Block) -> Touches[Node]:
-    """The finished writes whose files or tables are known."""
-    written: Touches[Node] = Touches()
-    for work in finished_in(tree):
-        written.add(known_writes(work.effects), work)
-    return written
-
-
-def _loads_in(tree: Block) -> dict[tuple[str, str], float]:
-    """When each file or table had first been loaded from."""
-    return {
-        (effect.store, effect.path): work.end
-        for work in reversed(finished_in(tree))
-        if work.effects and loads_data(work)
-        for effect in work.effects
-        if effect.kind == "read" and effect.store
-    }
-
-
-def known_writes(effects: Iterable[Effect] | None) -> list[Effect]:
-    return [effect for effect in effects or () if effect.is_write and not effect.is_prefix]
+        return is_table and not any(self.written.meeting(Effect("read", effect.store, effect.path)))

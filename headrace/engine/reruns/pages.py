@@ -6,12 +6,16 @@ import msgspec
 
 from headrace.core.effects import Effect
 from headrace.engine.reruns import plan, questions
-from headrace.engine.reruns.decisions import Decisions, Verdict, has_written, is_note
+from headrace.engine.reruns.clean_up import CleanUp
+from headrace.engine.reruns.decisions import Decisions, Verdict
 from headrace.engine.reruns.failures import Links
-from headrace.engine.reruns.hazards import CleanUp
 from headrace.engine.reruns.plan import Expected, Page, ScopeEntry
 from headrace.engine.reruns.rehearsal import Rehearsal
 from headrace.engine.reruns.tree import Block, Node
+from headrace.engine.reruns.work import (
+    has_written,
+    is_note,
+)
 from headrace.engine.runtime.recall import Earlier
 from headrace.engine.values.effects import pack_effects
 from headrace.engine.values.packing import Values

@@ -7,9 +7,9 @@ from typing import Any
 from uuid import uuid4
 
 from headrace.core.effects import Effect
-from headrace.engine.reruns import hazards, writes
+from headrace.engine.reruns import other_runs, writes
+from headrace.engine.reruns.clean_up import CleanUp, Touched
 from headrace.engine.reruns.decisions import Decisions, Verdict, Wishes
-from headrace.engine.reruns.hazards import CleanUp, Touched
 from headrace.engine.reruns.pages import Pages
 from headrace.engine.reruns.plan import store_page
 from headrace.engine.reruns.questions import (
@@ -23,6 +23,7 @@ from headrace.engine.reruns.questions import (
     listed,
 )
 from headrace.engine.reruns.rehearsal import ReadNow, Rehearsal
+from headrace.engine.reruns.rereading import Rereading
 from headrace.engine.reruns.touches import described
 from headrace.engine.reruns.tree import Block, Node, load_tree, store_tree
 from headrace.engine.runtime.messages import Reply
@@ -62,12 +63,13 @@ class Planner:
         """Decide and rehearse. True if that has shown something that calls for deciding again."""
         tree, wishes, allow = self._tree, self._wishes, self._repair.allow
         self._decisions = decisions = Decisions(tree, wishes)
+        self._rereading = rereading = Rereading(tree, decisions, wishes)
         self._rehearsal = rehearsal = Rehearsal(
-            self.id, self._repair.run_id, decisions, self._reads, self._read_now
+            self.id, self._repair.run_id, rereading, self._reads, self._read_now
         )
         rehearsal.run(self._spec, tree)
-        self._clean_up = CleanUp(tree, decisions)
-        self._rewritten = list(hazards.kept_but_rewritten(tree, decisions, self._spec))
+        self._clean_up = CleanUp(tree, decisions, rereading)
+        self._rewritten = list(other_runs.kept_but_rewritten(tree, decisions, self._spec))
         self._missing = list(self._not_asked_for(tree))
 
         known = len(wishes.never_reused) + len(wishes.raised_again) + len(wishes.repeated)
@@ -75,7 +77,7 @@ class Planner:
             node.effects = [Effect("read")]
         wishes.never_reused |= rehearsal.never_reused
         wishes.raised_again |= {node.step.id for node in decisions.undecided if node in rehearsal.places}
-        went_further = decisions.bookkeeping or decisions.has_passed_notes
+        went_further = rereading.bookkeeping or rereading.has_passed_notes
         if went_further and (self._missing or rehearsal.failed_reads):
             wishes.reads_further = False
             return True
@@ -95,7 +97,7 @@ class Planner:
             if rehearsal.is_open(node) or node in rehearsal.places or not rehearsal.is_expected(node):
                 continue
             # What only told of the failure is not missed, unless it would now tell of something else.
-            if node not in self._decisions.notes_before_raise or node.step.name in rehearsal.new_names:
+            if node not in self._rereading.notes_before_raise or node.step.name in rehearsal.new_names:
                 yield node
 
     def _questions(self) -> Iterator[Question]:
@@ -213,16 +215,20 @@ def _about_other_runs(
     if (repair := spec.repair) is None or (since := repair.since) is None:
         return
     if repair.guards_reads and KEEP not in repair.allow:
-        for node, effect, write in islice(hazards.changed_sources(tree, decisions, since, spec.lineage), 1):
+        for node, effect, write in islice(
+            other_runs.changed_sources(tree, decisions, since, spec.lineage), 1
+        ):
             yield writes.source_changed(node.label, effect, write)
-    for node, effect, write in hazards.overwrites(tree, decisions, since, spec.lineage):
+    for node, effect, write in other_runs.overwrites(tree, decisions, since, spec.lineage):
         yield writes.overwriting(node.label, effect, write.run_id, write.pipeline)
         return
-    for effect, later in () if tree.ended_well else hazards.likely_overwrites(earlier, tree, since, values):
+    for effect, later in (
+        () if tree.ended_well else other_runs.likely_overwrites(earlier, tree, since, values)
+    ):
         yield writes.overwriting("The steps that are left", effect, later.summary.id, later.spec.pipeline)
         return
     is_retry = repair.run_id == earlier.summary.id
-    for later in () if is_retry or earlier.spec.lineage else islice(hazards.later_runs(earlier, since), 1):
+    for later in () if is_retry or earlier.spec.lineage else islice(other_runs.later_runs(earlier, since), 1):
         message = (
             f"The later run {later.summary.id} has succeeded, and this one is from a release that did not "
             "record what steps write. If that run has made this one needless, leave it."

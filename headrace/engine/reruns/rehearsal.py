@@ -20,9 +20,13 @@ from headrace.engine.authoring.activity import Activity
 from headrace.engine.authoring.body import run_body
 from headrace.engine.loops.items import item_key
 from headrace.engine.reruns import bookkeeping
-from headrace.engine.reruns.decisions import Decisions, Verdict, has_written
+from headrace.engine.reruns.decisions import Verdict
 from headrace.engine.reruns.plan import new_item_id
+from headrace.engine.reruns.rereading import Rereading
 from headrace.engine.reruns.tree import Block, Node
+from headrace.engine.reruns.work import (
+    has_written,
+)
 from headrace.engine.runtime.instance import Fatal, Instance, Scope
 from headrace.engine.runtime.messages import Reply, StepRequest
 from headrace.engine.runtime.recall import Earlier, Plan
@@ -48,7 +52,7 @@ class _Context:
 
 class Rehearsal:
     def __init__(
-        self, plan_id: str, run_id: str, decisions: Decisions, reads: dict[str, Reply], read_now: ReadNow
+        self, plan_id: str, run_id: str, rereading: Rereading, reads: dict[str, Reply], read_now: ReadNow
     ) -> None:
         """`reads` has the answers of the reads that have been made, and is added to."""
         self.plan_id = plan_id
@@ -62,8 +66,8 @@ class Rehearsal:
         self.read_only: list[Node] = []
         self.new_names: set[str] = set()
         """Those of the steps that the earlier run did not have."""
-        self._run_id, self._decisions, self._reads = run_id, decisions, reads
-        self._read_now = read_now
+        self._run_id, self._decisions, self._reads = run_id, rereading.decisions, reads
+        self._rereading, self._read_now = rereading, read_now
 
     def run(self, spec: RunSpec, block: Block) -> None:
         context = cast(task.OrchestrationContext, _Context(self._run_id, clock.now()))
@@ -87,7 +91,7 @@ class Rehearsal:
                 await Future()
             return
         self._note_options(node, options)
-        if node in self._decisions.read_first:
+        if node in self._rereading.read_first:
             self._read(step, plan, target, call, node)
 
     async def child(self, step: OpenStep, options: Options, spec: RunSpec) -> None:
@@ -135,7 +139,7 @@ class Rehearsal:
         return True
 
     def _corrected(self, call: StepRequest, read: Node, new: str | None) -> str | None:
-        if (loop := self._decisions.bookkeeping.get(read)) is None or not (read.step.output and new):
+        if (loop := self._rereading.bookkeeping.get(read)) is None or not (read.step.output and new):
             return new
         with used_by_step(values := Values(call.group)):
             rows = bookkeeping.corrected(read, loop, values.unpack(read.step.output), values.unpack(new))

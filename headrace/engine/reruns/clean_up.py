@@ -1,32 +1,17 @@
-"""Finds where clean-up, or a later run, has touched what a rerun would reuse or overwrite."""
+"""Finds where clean-up, or a later item of a loop, has undone what a rerun would reuse or read."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from headrace.core import codec
-from headrace.core.effects import FILES, Effect, value_key
-from headrace.engine.authoring.specs import is_of_another_window
-from headrace.engine.reruns.decisions import (
-    Decisions,
-    Verdict,
-    changes_data,
-    finished_in,
-    is_note,
-    known_writes,
-)
+from headrace.core.effects import FILES, Effect
+from headrace.engine.reruns.decisions import Decisions, Verdict
 from headrace.engine.reruns.failures import loads_data
+from headrace.engine.reruns.rereading import Rereading
 from headrace.engine.reruns.touches import Touches
-from headrace.engine.reruns.tree import Block, Node, load_tree
-from headrace.engine.reruns.writes import Write, changes_by_others, writes_by_others
-from headrace.engine.values.packing import Values
-from headrace.state import records, state
-from headrace.state.records import RunRecord, RunSpec
-
-_LATER_RUNS_READ = 2
-_MOST_ARGUMENTS_COMPARED = 200
+from headrace.engine.reruns.tree import Block, Node
+from headrace.engine.reruns.work import changes_data, finished_in, is_note, known_writes
 
 
 class Touched(NamedTuple):
@@ -49,7 +34,7 @@ class _Before:
 class CleanUp:
     """What ran after the failure, or is to be repeated, and may have undone earlier steps."""
 
-    def __init__(self, tree: Block, decisions: Decisions) -> None:
+    def __init__(self, tree: Block, decisions: Decisions, rereading: Rereading) -> None:
         self.undone: list[Touched] = []
         """Steps that would be reused."""
         self.emptied_sources: list[Touched] = []
@@ -59,7 +44,7 @@ class CleanUp:
         self.removed: dict[Block, list[Effect]] = {}
         self.reset_flags: list[Node] = []
         """Updates that a handler has overwritten, which no step is yet known to read."""
-        self._decisions = decisions
+        self._decisions, self._bookkeeping = decisions, rereading.bookkeeping
         whole = self._look(tree, [], None)
         self.loaded = _reused_loads(tree, decisions, whole.anew)
         """The files and folders that reused steps have loaded, each with the time."""
@@ -87,7 +72,7 @@ class CleanUp:
                     here.kept_writers.append(node)
             if verdict is Verdict.RETRY and node in decisions.after_repeat:
                 self._check_repeats_before(node, [*around, here])
-            if not (verdict.is_kept or verdict is Verdict.HANDLER or node in decisions.bookkeeping):
+            if not (verdict.is_kept or verdict is Verdict.HANDLER or node in self._bookkeeping):
                 here.anew.add(node.effects or (), node)
         for effect in block.removed:  # By the clean-up of an earlier try, which this one did not come to.
             self._check_earlier_clean_up(effect, [*around, here], block)
@@ -203,120 +188,3 @@ def _reused_loads(tree: Block, decisions: Decisions, anew: Touches[Node]) -> dic
         if any(loads.meeting(read)) and not any(written.meeting(read))
         if all(other.kind == "remove" for other, _ in anew.meeting(read))
     }
-
-
-def _by(write: Write) -> str:
-    return f"the run {write.run_id} of '{write.pipeline}'"
-
-
-def kept_but_rewritten(tree: Block, decisions: Decisions, spec: RunSpec) -> Iterator[Touched]:
-    """The reused steps whose work another run has since replaced, removed or added to.
-
-    Also the reused reads of what a later run of this pipeline has written, such as a watermark.
-    """
-    own, lineage = {node.run_id for node in tree.walk()}, spec.lineage
-    pipelines = {spec.pipeline, *(node.step.name for node in tree.walk() if node.step.child)}
-    unfinished = {node for block in _unfinished_blocks(tree) for node in block.nodes}
-    for node in decisions.decided(tree):
-        if decisions.is_open(node) or decisions.verdicts[node] not in (Verdict.KEEP, Verdict.RETRY):
-            continue
-        for effect in node.effects or () if node.is_read and node in unfinished else ():
-            for write in writes_by_others(effect, node.step.end or 0, lineage):
-                if write.pipeline in pipelines and write.run_id not in own and not node.has_failed:
-                    yield Touched(node, effect, _by(write))
-        for work in node.finished_work():
-            for effect in known_writes(work.effects):
-                later = (
-                    writes_by_others(effect, work.step.end or 0, lineage) if effect.kind != "remove" else []
-                )
-                for write in later:
-                    is_undone = effect.kind == "replace" or write.effect.kind in ("replace", "remove")
-                    if is_undone and write.run_id not in own:
-                        yield Touched(node, effect, _by(write))
-
-
-def _unfinished_blocks(block: Block) -> Iterator[Block]:
-    """All but the items that have ended well, whose reads nothing that is left depends on."""
-    yield block
-    for inner in (inner for node in block.nodes for inner in node.blocks):
-        if inner.index is None or not inner.ended_well:
-            yield from _unfinished_blocks(inner)
-
-
-def changed_sources(
-    tree: Block, decisions: Decisions | None, since: float, lineage: str | None
-) -> Iterator[tuple[Node, Effect, Write]]:
-    """The reads that would find what another run has changed."""
-    for node in _to_run(tree, decisions):
-        for effect in (each for each in node.effects or () if each.kind == "read"):
-            yield from ((node, effect, write) for write in changes_by_others(effect, since, lineage)[-1:])
-
-
-def _to_run(tree: Block, decisions: Decisions | None) -> Iterator[Node]:
-    """Without `decisions`, every step runs again."""
-    if decisions is None:
-        return (node for node in tree.walk() if node.is_work)
-    decided = (node for node in decisions.decided(tree) if not decisions.is_open(node))
-    return (node for node in decided if not decisions.verdicts[node].is_kept)
-
-
-def overwrites(
-    tree: Block, decisions: Decisions | None, since: float, lineage: str | None
-) -> Iterator[tuple[Node, Effect, Write]]:
-    """The writes that would land on a later run's."""
-    own = {node.run_id for node in tree.walk()}
-    for node in _to_run(tree, decisions):
-        for effect in known_writes(node.effects):
-            later = [write for write in writes_by_others(effect, since, lineage) if write.run_id not in own]
-            yield from ((node, effect, write) for write in later[-1:])
-
-
-def likely_overwrites(
-    run: RunRecord, tree: Block, since: float, values: Values
-) -> Iterator[tuple[Effect, RunRecord]]:
-    """What later runs of the pipeline have changed, and this one has yet to come to.
-
-    Each step also checks its own writes when it runs. This is so that the question comes before any of them.
-    """
-    reached = {each for node in tree.walk() for each in known_writes(node.effects) if each.kind == "replace"}
-    for later in islice((each for each in later_runs(run, since) if each.spec.lineage), _LATER_RUNS_READ):
-        own = _given_to(later) - _given_to(run)
-        is_other_window = is_of_another_window(run.spec.lineage or "", later.spec.lineage or "")
-        steps = finished_in(load_tree(later, theirs := Values(later.spec.group)))
-        values.absorb(theirs.export())
-        for effect in (each for work in steps for each in known_writes(work.effects)):
-            is_in_the_way = effect.kind != "append" and (effect.kind, effect.store) != ("remove", FILES)
-            if is_other_window and effect.kind == "remove" and effect.rows:
-                continue
-            if is_in_the_way and effect not in reached and not _is_its_own(effect, own):
-                yield effect, later
-
-
-def _is_its_own(effect: Effect, own: set[str]) -> bool:
-    """Whether the path or the rows are named after a date, an id, or what only that run was given."""
-    if {key for _, key in effect.rows} & set(map(value_key, own)):
-        return True
-    path = "/".join(effect.path.casefold().split("/")[-4:])
-    return any(text in effect.path.casefold() for text in own) or bool(re.search(r"\d{4}|[\da-f]{8}", path))
-
-
-def later_runs(run: RunRecord, since: float) -> Iterator[RunRecord]:
-    wanted = {"pipeline": run.spec.pipeline, "status": "Succeeded"}
-    for entry in state().scan(records.INDEX, end=records.index_key(since), where=wanted):
-        later = records.load_run(records.decode_summary(entry.body).id)
-        is_later = later and later.spec.created > run.spec.created
-        if later and is_later and (later.spec.lineage or later.summary.id) != run.spec.lineage:
-            yield later
-
-
-def _given_to(run: RunRecord) -> set[str]:
-    """Its id, and the texts and numbers in its arguments and its trigger."""
-    values, spec = Values(run.spec.group), run.spec
-    pending = [codec.as_plain_json(values.unpack_text(spec.arguments)), codec.as_plain_json(spec.trigger)]
-    found = {spec.seen_as or run.summary.id}
-    while pending and len(found) < _MOST_ARGUMENTS_COMPARED:
-        if isinstance(value := pending.pop(), dict | list):
-            pending += value.values() if isinstance(value, dict) else value
-        elif value not in (None, ""):
-            found.add(str(value).casefold())
-    return found
