@@ -48,6 +48,16 @@ SOURCE = """
     async def retried(run: Run):
         await for_each(range(150), lambda n: work.options(retries=Retry(9, 3600, backoff=1))(n), 1)
         return UNIT
+
+    SETTINGS = {"a": 1}
+
+    @pipeline
+    async def after_a_trial(run: Run):
+        async def one(n):
+            groups = {}
+            groups.setdefault(len(SETTINGS), []).append(await work(n))
+        await for_each(range(1000, 1500), one, 120)
+        return await work(130)
 """
 
 
@@ -92,6 +102,11 @@ def test_a_change_that_is_not_in_the_code_is_noticed_too(project):
 
 def test_such_a_change_of_items_that_have_run_is_refused(project):
     assert edited_in_flight(project, "by_setting", FIRST="1")[0]["error"]["code"] == "ReplayBroken"
+
+
+def test_a_loop_that_was_sharded_after_a_trial_replays(project):
+    run, worked = edited_in_flight(project, "after_a_trial")
+    assert (run["error"], sorted(worked)) == (None, [HELD, *range(1000, 1500)])
 
 
 def is_pausing():

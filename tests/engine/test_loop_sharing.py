@@ -247,3 +247,12 @@ def test_a_copy_cannot_be_told_from_the_original(project, result, wanted):
         return await for_each(items, one) == {wanted}
     """
     assert run_once(project, body)["output"] is True
+
+
+def test_a_change_of_a_default_that_a_class_holds_is_made_once(project):
+    body = """
+        Target.remember = lambda *new, kept=[]: kept.extend(new) or kept
+        await for_each(range(count), lambda n: echo(len(Target.remember(n))), 1)
+        return len(Target.remember())
+    """
+    assert run_once(project, body, way="replay")["output"] == 101

@@ -242,7 +242,9 @@ def _held_by(value: object) -> list[object]:
 def _holds_state(value: object) -> bool:
     """Whether it is a callable that brings objects of its own along."""
     if isinstance(value, FunctionType):
-        return bool(value.__closure__) and is_users(value.__globals__.get("__name__"))
+        is_nested = "<locals>" in value.__code__.co_qualname  # Others' defaults are listed by themselves.
+        has_own = value.__closure__ or (is_nested and (value.__defaults__ or value.__kwdefaults__))
+        return bool(has_own) and is_users(value.__globals__.get("__name__"))
     owner = getattr(value, "__self__", None)
     return isinstance(value, partial) or not is_atom(type(owner))
 

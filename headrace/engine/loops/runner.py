@@ -229,10 +229,12 @@ class Runner:
         instance, job, loop, offset = self._instance, self._job, self._loop, self.started
         shard_id = self._shard_id()
         if event := instance.started_before(shard_id):
-            await self._wait_until(
-                lambda: not self._busy or event.eventId == sdk.last_action_id(instance.context) + 1
-            )
             message = msgspec.json.decode(event.subOrchestrationInstanceCreated.input.value, type=Shard)
+
+            def is_due() -> bool:
+                return not message.exclusive and event.eventId == sdk.last_action_id(instance.context) + 1
+
+            await self._wait_until(lambda: not self._busy or is_due())
         elif (made := await self._new_message()) is None:
             return 0
         else:
