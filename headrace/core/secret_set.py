@@ -21,6 +21,7 @@ _LONGEST_BROKEN_ESCAPE = 6
 _BEGINNING = 48
 """This much of a secret is recognised without the rest. Python cuts at 200 and PostgreSQL at 63, unmarked."""
 _ALREADY_BARE = re.compile(r"(?: ?[!#$(-*,-\[\]-~]++)++")
+_LIKE_UTF_8 = re.compile(r"[\xc2-\xf4][\x80-\xbf]|[\ud800-\udfff]")
 _LONGEST_WHOLE = 4096
 _KEPT_AT_EACH_END = 512
 _GAP = "\0abridged\0"
@@ -198,20 +199,19 @@ def _keys_of(secret: str) -> Iterable[str]:
 
 
 def _forms_of(secret: str) -> list[str]:
-    if _NEVER_ESCAPED.fullmatch(secret):
-        return [secret.lower()]
-    if secret[0] not in "nrtbfxuU " and _ALREADY_BARE.fullmatch(secret):
+    if (secret[0] not in "nrtbfxuU " and _ALREADY_BARE.fullmatch(secret)) or _NEVER_ESCAPED.fullmatch(secret):
         return [secret.lower()]
     forms = [secret, bare(secret)]
-    if not secret.isascii():  # Written as \xc3\xa9, two letters read as the bytes of one.
+    if _LIKE_UTF_8.search(secret):  # Written as \xc3\xa9, two letters read as the bytes of one.
         forms.append(bare(ascii(secret)))
     # After a backslash, as in DOMAIN\name, the n reads as an escape.
     if secret[0] in "nrtbfxuU%" and len(forms[1]) > _HEAD + 1:
         forms.append(bare("\\" + secret))
     if len(forms[1]) < _HEAD:  # It is mostly quotes, backslashes and spaces, which the bare form lacks.
         forms += [json.dumps(secret)[1:-1], repr(secret)[1:-1]]
-    if "\\" in secret or not secret.isascii():  # Another case may have other escapes, or another length.
-        forms += map(bare, {secret.casefold(), secret.lower(), secret.upper()})
+    cases = {secret.casefold(), secret.lower(), secret.upper()}
+    if "\\" in secret or {case.casefold() for case in cases} != {_folded(secret)}:
+        forms += map(bare, cases)  # Another case has other escapes, or other letters, as SS for ß.
     return list(dict.fromkeys(map(_folded, filter(None, forms))))
 
 
