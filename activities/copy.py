@@ -43,7 +43,7 @@ def copy(
     max_rows_per_file: int | None = None,
     extension: str | None = None,
 ) -> Copied:
-    """Copy files, or rows from any source to any sink. It is safe to repeat.
+    """Copy files, or rows from any `source` to any `sink`, and give the counts. It is safe to repeat.
 
     Args:
         columns: The columns to take, as a list, or as a mapping from each to its new name. A
@@ -57,13 +57,14 @@ def copy(
         create: Create the table if it is missing.
         layout: Keep subfolders, flatten them, flatten under generated names, or merge into one file.
         move: Delete each source file once it has been copied.
+        max_rows_per_file: Split the rows over numbered files.
         extension: For files written into a folder, such as `.txt`.
 
     Raises:
-        StepFailed: With a code such as `SourceNotFound` or `BadRow`.
+        StepFailed: Most often SourceNotFound, TableNotFound, ColumnMismatch, TypeConversionFailure or BadRow.
 
     Example:
-        await copy(Files("in/orders.csv"), Sql(table="orders"), mode="upsert", keys=["id"])
+        await copy(Files("inbox/*.csv"), Sql(table="orders"), mode="upsert", keys=["id"], create=True)
     """
     started = time.perf_counter()
     job = Job(

@@ -19,10 +19,16 @@ class Deleted:
 
 @built_in_activity()
 def delete(files: Files, *, whole_container: bool = False) -> Deleted:
-    """Delete a file, a folder's files, or those that match a pattern. Finding none is not an error.
+    """Delete `files`: a file, a folder's files, or those that match a pattern. Finding none is not an error.
 
-    Subfolders are left alone unless the dataset says `recursive=True`. A path that takes in a whole
-    container is refused without `whole_container=True`, because an empty parameter can make one.
+    Subfolders are left alone unless the dataset says `recursive=True`.
+
+    Raises:
+        StepFailed: RefusedDelete, if the path takes in a whole container, as an empty parameter can make
+            it do. Set `whole_container` if that is meant.
+
+    Example:
+        await delete(Files("archive/sales", modified_before=run.now - timedelta(days=30)))
     """
     if not isinstance(files, Files):
         raise Fail(

@@ -62,7 +62,7 @@ def get_metadata(
     sheets: bool = False,
     md5: bool = False,
 ) -> Metadata:
-    """Say whether a file, a folder or a table exists, and describe it. A missing one is not an error.
+    """Say whether `dataset`, a file, a folder or a table, exists, and describe it.
 
     Args:
         children: List a folder. With `Files(recursive=True)` or a pattern, the list is of files at any depth.
@@ -70,8 +70,11 @@ def get_metadata(
         sheets: Read a workbook's sheet names.
         md5: Work out a local file's MD5. A blob's is given whenever storage has it.
 
+    Raises:
+        StepFailed: The store cannot be reached, or the file cannot be read. A missing one is not an error.
+
     Example:
-        if (await get_metadata(Files("in/orders.csv"))).exists: ...
+        names = [item.name for item in (await get_metadata(Files("inbox"))).child_items]
     """
     reader = stores.reader(dataset)
     stores.note_read(dataset)

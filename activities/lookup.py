@@ -12,13 +12,13 @@ from headrace.engine.values.rows import Rows
 
 @built_in_activity()
 def lookup(dataset: Source, *, limit: int | None = None) -> Rows:
-    """Read a dataset's rows into the pipeline: all of them, however many, or the first `limit`.
+    """Read the rows of `dataset` into the pipeline: all of them, however many, or the first `limit`.
 
     Raises:
-        StepFailed: With a code such as `SourceNotFound` or `InvalidOption`.
+        StepFailed: Most often SourceNotFound, TableNotFound or SqlError.
 
     Example:
-        for row in await lookup(Sql(table="orders"), limit=10): ...
+        emails = [row["email"] for row in await lookup(Sql(table="people"))]
     """
     if limit is not None and (type(limit) is not int or limit < 0):
         raise Fail(f"limit is a whole number, 0 or more, not {limit!r}.", "InvalidOption")

@@ -18,13 +18,18 @@ def notify(
     template: str = "default",
     values: Mapping[str, object] | None = None,
 ) -> Sent:
-    """Send a message by Logic App, email, Teams or Slack, as the setting `connection` decides.
+    """Send `subject` and `message` to `receiver`, which is email addresses separated by commas or semicolons.
 
-    A connection such as `notify_failure` falls back to `notify`, and locally to the outbox folder.
-    `template` names the message's shape, and `values` fills that template's own placeholders.
+    Args:
+        connection: The setting that chooses a Logic App, email, Teams or Slack. One such as
+            `notify_failure` falls back to `notify`, and locally to the outbox folder.
+        template: The name of the message's shape. `values` fills its own placeholders.
+
+    Raises:
+        StepFailed: Most often BadAddress, BadTemplate, ConnectionFailed or a webhook's HTTP status.
 
     Example:
-        await notify("ops@example.com", "Orders loaded", "All 120 rows are in.")
+        await notify("ops@example.com", "Orders loaded", "The totals are in reports/totals.csv.")
     """
     from notifications.delivery import deliver
 

@@ -38,18 +38,19 @@ def sql(
     connection: Connection = "sql",
     transaction: bool = True,
 ) -> SqlResult:
-    """Run statements, with `:name` for each parameter, or call a procedure with parameters by name.
+    """Run SQL on `connection` in one transaction, which takes effect once however often it is delivered.
 
-    Given both, it calls the procedure, and runs the statement only on SQLite, which has none.
-
-    The step is one transaction, and takes effect once however often it is delivered.
-    `transaction=False` gives up both, for what cannot run in one, such as VACUUM.
+    Args:
+        statement: A statement, a script or a list of them, with `:name` for each of `parameters`.
+        procedure: A stored procedure, which takes `parameters` by name. Given both, the statement
+            runs only on SQLite, which has no procedures.
+        transaction: False is for what cannot run in one, such as VACUUM. It may then run twice.
 
     Raises:
-        StepFailed: With the database's message, or with the code `InvalidStatement`.
+        StepFailed: Most often SqlError, SqlUnavailable, TableNotFound or MissingParameter.
 
     Example:
-        await sql("delete from orders where id = :id", {"id": 7})
+        count = (await sql("select count(*) from orders where day = :day", {"day": "2030-01-31"})).value
     """
     scripts = [statement] if isinstance(statement, str) else [] if statement is None else statement
     if not (isinstance(scripts, list | tuple) and all(isinstance(script, str) for script in scripts)):

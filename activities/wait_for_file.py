@@ -38,17 +38,19 @@ def wait_for_file(
     minimum_size: int = 0,
     empty: bool | None = None,
 ) -> Metadata:
-    """Wait until a file or a folder exists, or a pattern has a match, and describe it as `get_metadata` does.
-
-    It looks once more at the deadline, a time or a duration, and then fails as TimedOut.
+    """Wait until `files` exists, or its pattern has a match, and describe it as `get_metadata` does.
 
     Args:
+        deadline: A time or a duration, at which it looks once more.
         every: The pause between looks. By default it grows from a second to a minute.
         minimum_size: In bytes, for the file or for one of the pattern's matches.
         empty: For a folder, False waits until it holds something and True until it holds nothing.
 
+    Raises:
+        StepFailed: TimedOut, after the deadline.
+
     Example:
-        await wait_for_file(Files("in/_SUCCESS"), timedelta(hours=2))
+        await wait_for_file(Files("inbox/prices.csv"), timedelta(hours=3), minimum_size=1)
     """
     if not isinstance(files, Files):
         raise Fail(f'wait_for_file takes Files("container/name"), not {files!r}.', "InvalidDataset")

@@ -48,14 +48,23 @@ def web(
     poll: bool = True,
     verify_tls: bool = True,
 ) -> WebResponse:
-    """Make an HTTP request. Any status but 2xx fails the step, with the status as its code.
+    """Make an HTTP request to `url` with `method`, and give the answer's `status`, `headers` and `body`.
 
     A `Setting` can stand for the URL or for a value in `query`, `headers`, `body` or `auth`.
-    `timeout` is the seconds allowed for one answer. A 202 with a `Location` is followed until the
-    work is done, unless `poll` is false.
+
+    Args:
+        path: Added to the URL's path, for a base URL in a setting.
+        body: Text and bytes are sent as they are, and anything else as JSON.
+        auth: `Basic`, `Bearer`, `ManagedIdentity` or `ServicePrincipal`.
+        timeout: The seconds allowed for one answer.
+        poll: Follow a 202 that has a `Location` until the work is done.
+        verify_tls: False accepts any certificate.
+
+    Raises:
+        StepFailed: With any status but 2xx as its code, or Timeout or ConnectionFailed.
 
     Example:
-        await web("https://example.com/jobs", method="POST", body={"day": "2030-01-31"})
+        await web(Setting("REPORT_URL"), method="POST", body={"day": "2030-01-31"})
     """
     from headrace.http.client import send
 

@@ -27,16 +27,19 @@ def webhook(
     auth: Auth | None = None,
     report_status: bool = True,
 ) -> Any:
-    """POST `body` with a `callBackUri` added, and give the JSON object that is then POSTed to that address.
+    """POST `body` to `url` with a `callBackUri` added, and give the JSON object that is POSTed back to that.
 
-    The wait costs nothing and lasts across restarts. After `timeout` the step fails as TimedOut.
+    The wait costs nothing and lasts across restarts. `headers` and `auth` are as for `web`.
 
     Args:
         report_status: Read the answer as `{"Output": ..., "StatusCode": 403, "Error": {"ErrorCode": ...,
             "Message": ...}}`, as far as it has those keys, so that it can fail the step.
 
+    Raises:
+        StepFailed: TimedOut after `timeout`, the error that the answer reports, or those of `web`.
+
     Example:
-        answer = await webhook(Setting("approval_url"), {"order": 7}, timeout=timedelta(days=1))
+        answer = await webhook(Setting("TRAINER_URL"), {"model": "small"}, timeout=timedelta(hours=6))
     """
     from headrace.http.client import send
 

@@ -55,7 +55,14 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Task:
-    """An ADF activity with its expressions evaluated: what a function marked with `handles` is given."""
+    """An ADF activity with its expressions evaluated: what a function marked with `handles` is given.
+
+    `name` and `type` are the activity's. Its `linked_service`, `inputs` and `outputs` come resolved.
+
+    Example:
+        def workspace_of(task: Task) -> str:
+            return task.service().get("domain")
+    """
 
     name: str
     type: str

@@ -21,19 +21,18 @@ class Handles:
 
 
 def handles(type: str, *, name: str | None = None) -> Callable[[Handler], Handler]:
-    """Run this function for every ADF activity of the type, or only for those called `name`.
+    """Run this function for every ADF activity of the `type`, or only for those called `name`.
 
     It is given a `Task`, and what it returns is the activity's output. A plain function runs as an
     activity. An `async def` is pipeline code, so it can await steps, `sleep` and `until`.
 
-    Args:
-        type: The activity's `type` in the JSON, in any letter case.
-        name: The name of the one activity to handle. This wins over a function for the whole type.
+    Raises:
+        TypeError: A plain function is not defined at the top of its module.
 
     Example:
         @handles("DatabricksNotebook")
         def run_notebook(task: Task) -> dict:
-            return {"runOutput": submit(task.properties["notebookPath"])}
+            return {"runOutput": task.properties["notebookPath"]}
     """
 
     def register(function: Handler) -> Handler:

@@ -79,7 +79,14 @@ _services: ContextVar[Services] = ContextVar("headrace_services")
 
 
 def current_step() -> Step:
-    """The step that the calling activity is running as."""
+    """The step that the calling activity is running as, with its `key`, `attempt` and `deadline`.
+
+    Raises:
+        Fail: NotInActivity, anywhere else.
+
+    Example:
+        headers = {"Idempotency-Key": current_step().key}
+    """
     try:
         return _step.get()
     except LookupError:

@@ -5,7 +5,11 @@ from difflib import get_close_matches
 
 
 class Fail(Exception):
-    """Raise this in a pipeline or an activity to fail with your own message and code."""
+    """Raise this in a pipeline or an activity to fail with your own `message` and `code`, with no retry.
+
+    Example:
+        raise Fail("The export has no rows.", "EmptyExport")
+    """
 
     is_redacted = False
     """Set by the engine on an error that it has read back from a history."""
@@ -19,7 +23,13 @@ class Fail(Exception):
 
 
 class Transient(Fail):
-    """Raise this in an activity when another try may succeed; `retry_after` is in seconds."""
+    """Raise this in an activity when another try may succeed.
+
+    `message` and `code` are as for `Fail`. The next try waits at least `retry_after` seconds.
+
+    Example:
+        raise Transient("The export is not ready.", "NotReady", retry_after=60)
+    """
 
     def __init__(self, message: str, code: str | int = "Transient", retry_after: float | None = None) -> None:
         super().__init__(message, code)
@@ -29,8 +39,19 @@ class Transient(Fail):
 class StepFailed(Exception):
     """An awaited step, child run, loop or gather failed.
 
-    For a loop or a gather, `failures` has one entry for each item that failed, whose `index` is
-    the item's position, and `results` has every item's result, with None where it failed.
+    Args:
+        step: The name of what failed. `step_id` is its id, and `output` what it had done so far.
+        code: The kind of failure, to branch on. `message` is for people.
+        transient: Whether another try might have succeeded.
+        failures: For a loop or a gather, one for each item that failed, with the item's `index`.
+        results: For a loop or a gather, every item's result, with None where it failed.
+
+    Example:
+        try:
+            await copy(Files("inbox/orders.csv"), Sql(table="orders"))
+        except StepFailed as failure:
+            await notify("ops@example.com", "The load failed", failure.message)
+            raise
     """
 
     def __init__(

@@ -24,7 +24,14 @@ def in_seconds(duration: Duration, what: str) -> float:
 class Retry:
     """Try again up to `count` times: first after `interval` seconds, then `backoff` times as long each time.
 
-    Only transient errors are retried, unless `any_error` is set, which also covers timeouts.
+    No pause grows past `longest_interval`. Only transient errors are retried, unless `any_error` is set,
+    which also covers timeouts.
+
+    Raises:
+        ValueError: `count` or `interval` is negative.
+
+    Example:
+        await web.options(retries=Retry(5, interval=30, backoff=1))(Setting("REPORT_URL"))
     """
 
     count: int = 3

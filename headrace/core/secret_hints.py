@@ -9,7 +9,13 @@ from typing import Annotated, Any
 
 _MARK = "headrace.secret"
 Secret = Annotated[str, _MARK]
-"""The type of a text whose value stays out of history, records, logs and errors."""
+"""The type of a text whose value stays out of history, records, logs and errors.
+
+Example:
+    @pipeline
+    async def refresh(run: Run, token: Secret) -> None:
+        await web(Setting("REPORT_URL"), auth=Bearer(token))
+"""
 
 _IN_SOURCE = re.compile(r"\bSecret\b|headrace\.secret")
 

@@ -20,10 +20,13 @@ class Origin(Enum):
 
 @dataclass(frozen=True)
 class Files(Sink):
-    """A file, a folder or a pattern. The path begins with the container.
+    """A file, a folder or a pattern. `path` begins with the container, and `connection` names the setting.
 
     In a pattern `*` is any run of characters within a name, `?` is one character and `**` is any
     number of folders. A pattern that ends in `**` takes every path that begins like it.
+
+    Example:
+        Files("landing/sales/**/*.csv", connection="lake", allow_empty=True)
     """
 
     path: str

@@ -31,7 +31,11 @@ class Format(Extension):
 
 @dataclass(frozen=True, kw_only=True)
 class Csv(Format):
-    """Delimited text, RFC 4180 unless told otherwise. Values are read as text."""
+    """Delimited text, RFC 4180 unless told otherwise. Values are read as text, and `encoding` is not guessed.
+
+    Example:
+        Files("inbox/export.csv", Csv(delimiter=";", encoding="cp1252", decimal=","))
+    """
 
     delimiter: str | None = None
     """None reads whichever of comma, semicolon, tab and pipe the file uses, and writes commas."""
@@ -77,7 +81,11 @@ class Csv(Format):
 
 @dataclass(frozen=True, kw_only=True)
 class Json(Format):
-    """One object, an array of objects, or JSON Lines."""
+    """One object, an array of objects, or JSON Lines, as text in `encoding`.
+
+    Example:
+        Files("landing/orders.json", Json(records="data.items"))
+    """
 
     records: str | None = None
     """The path to the array of records inside each document, such as `data.items`."""
@@ -98,6 +106,12 @@ class Json(Format):
 
 @dataclass(frozen=True, kw_only=True)
 class Parquet(Format):
+    """Apache Parquet, which keeps the columns' types.
+
+    Example:
+        Files("curated/sales.parquet", Parquet(codec="zstd"))
+    """
+
     codec: Literal["snappy", "gzip", "zstd", "brotli", "lz4", "none"] = "snappy"
     """Used for writing; a file says how it was written."""
 
@@ -107,7 +121,11 @@ class Parquet(Format):
 
 @dataclass(frozen=True, kw_only=True)
 class Excel(Format):
-    """A sheet of a workbook. It can be read but not written."""
+    """A sheet of a workbook, whose first row is a `header` by default. It can be read but not written.
+
+    Example:
+        Files("config/people.xlsx", Excel(sheet="Staff", range="B2"))
+    """
 
     sheet: str | int | None = None
     """A name, or a position from 0. None is the first visible sheet that has data."""

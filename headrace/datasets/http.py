@@ -11,7 +11,13 @@ from headrace.http.request import Request
 
 @dataclass(frozen=True)
 class Http(Request, Source):
-    """A source for `copy` and `lookup`. It takes the request options of the `web` activity."""
+    """A source for `copy` and `lookup`, whose `compression` is as for `Files`.
+
+    `url`, `method`, `path`, `query`, `headers`, `body`, `auth`, `timeout` and `verify_tls` are as for `web`.
+
+    Example:
+        Http(Setting("SHOP_URL"), Json(records="data"), path="orders", pages=PageNumber("page"))
+    """
 
     format: Format | None = None
     """None goes by the file's name and then by the answer's content type."""

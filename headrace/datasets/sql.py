@@ -11,7 +11,16 @@ from headrace.datasets.connection import Connection
 
 @dataclass(frozen=True, kw_only=True)
 class Sql(Sink):
-    """Give one of `table`, `query` and `procedure`. Only a table can be a sink."""
+    """A table, or the result of a query or a procedure with its `parameters`, on `connection`.
+
+    Only a table can be a sink.
+
+    Raises:
+        Fail: InvalidDataset, unless exactly one of `table`, `query` and `procedure` is given.
+
+    Example:
+        Sql(query="select * from orders where day = :day", parameters={"day": "2030-01-31"})
+    """
 
     table: str | None = None
     """`name` or `schema.name`. Put a part that contains a dot in [brackets] or "quotes"."""

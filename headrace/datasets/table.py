@@ -10,6 +10,12 @@ from headrace.datasets.connection import Connection
 
 @dataclass(frozen=True)
 class Table(Sink):
+    """The table `name` in the Table Storage of `connection`. `parameters` are the filter's values.
+
+    Example:
+        Table("people", filter="PartitionKey eq @team", parameters={"team": "red"})
+    """
+
     name: str
     connection: Connection = "storage"
     _: KW_ONLY

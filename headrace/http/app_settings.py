@@ -10,7 +10,13 @@ _KEY_VAULT_REFERENCE = "@Microsoft.KeyVault("
 
 @dataclass(frozen=True)
 class Setting:
-    """Stands for an app setting's value in a step's arguments, so only the name is stored."""
+    """Stands for the value of the app setting `name` in a step's arguments, so only the name is stored.
+
+    A step fails with the code SettingMissing if it is not set.
+
+    Example:
+        await web(Setting("REPORT_URL"), headers={"x-functions-key": Setting("REPORT_KEY")})
+    """
 
     name: str
 

@@ -15,7 +15,11 @@ def text_of(value: object) -> str:
 
 @dataclass(frozen=True)
 class Basic:
-    """A user name and a password."""
+    """HTTP basic authentication with a `user` and a `password`, for `auth`.
+
+    Example:
+        Basic("etl", Setting("SHOP_PASSWORD"))
+    """
 
     user: str | Setting
     password: str | Setting = field(repr=False)
@@ -30,7 +34,11 @@ class Basic:
 
 @dataclass(frozen=True)
 class Bearer:
-    """A token that you already have."""
+    """A `token` that you already have, for `auth`.
+
+    Example:
+        Bearer(Setting("SHOP_TOKEN"))
+    """
 
     token: str | Setting = field(repr=False)
 
@@ -42,7 +50,11 @@ class Bearer:
 
 @dataclass(frozen=True)
 class ManagedIdentity:
-    """The app's own token for `resource`; `client_id` picks a user-assigned identity."""
+    """The app's own token for `resource`, for `auth`. `client_id` picks a user-assigned identity.
+
+    Example:
+        ManagedIdentity("https://management.azure.com")
+    """
 
     resource: str
     client_id: str | Setting | None = None
@@ -54,7 +66,11 @@ class ManagedIdentity:
 
 @dataclass(frozen=True)
 class ServicePrincipal:
-    """An Entra application's token for `resource`."""
+    """A token for `resource`, for `auth`, from the Entra application `client_id` in `tenant` with `secret`.
+
+    Example:
+        ServicePrincipal("api://orders", Setting("TENANT"), Setting("CLIENT_ID"), Setting("CLIENT_SECRET"))
+    """
 
     resource: str
     tenant: str | Setting

@@ -24,7 +24,13 @@ _cache: dict[tuple[str, str, str, str | None], tuple[float, str]] = {}
 
 @dataclass(frozen=True)
 class KeyVaultSecret(Setting):
-    """Stands for a secret in a vault wherever a `Setting` can."""
+    """Stands for the secret `name` wherever a `Setting` can. `vault` is the vault's name or URL.
+
+    With no `version`, the latest is read.
+
+    Example:
+        Bearer(KeyVaultSecret("shop-token", "my-vault"))
+    """
 
     vault: str
     version: str = ""

@@ -23,14 +23,24 @@ class _Paging:
 
 @dataclass(frozen=True)
 class NextLink(_Paging):
-    """Each answer holds the address of the next: at `source`, or in a standard `Link` header."""
+    """Paging in which each answer holds the next one's address at `source`: a body path, or `header:NAME`.
+
+    Example:
+        Http(Setting("SHOP_URL"), Json(records="data"), pages=NextLink("links.next"))
+    """
 
     source: str = "header:Link"
 
 
 @dataclass(frozen=True)
 class Cursor(_Paging):
-    """Each answer holds a token at `source`, which the next request sends as `parameter`."""
+    """Paging in which each answer holds a token at `source`, which the next request sends as `parameter`.
+
+    `source` is a path in the body, or `header:NAME`. `place` is where the parameter goes.
+
+    Example:
+        Http(Setting("SHOP_URL"), Json(records="data"), pages=Cursor("meta.next", "cursor"))
+    """
 
     source: str
     parameter: str
@@ -40,7 +50,13 @@ class Cursor(_Paging):
 
 @dataclass(frozen=True)
 class Offset(_Paging):
-    """`parameter` counts the rows so far, or goes up by `step`, until a page is empty."""
+    """Paging in which `parameter` counts rows from `start`, or goes up by `step`, until a page is empty.
+
+    `place` is where the parameter goes.
+
+    Example:
+        Http(Setting("SHOP_URL"), Json(records="data"), pages=Offset("skip"))
+    """
 
     parameter: str = "offset"
     _: KW_ONLY
@@ -51,7 +67,11 @@ class Offset(_Paging):
 
 @dataclass(frozen=True)
 class PageNumber(_Paging):
-    """`parameter` counts the pages, until one is empty."""
+    """Paging in which `parameter` counts pages from `start`, until one is empty. It goes in `place`.
+
+    Example:
+        Http(Setting("SHOP_URL"), Json(records="data"), pages=PageNumber("page", take=10))
+    """
 
     parameter: str = "page"
     _: KW_ONLY

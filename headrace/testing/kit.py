@@ -26,7 +26,15 @@ from headrace.testing.stand_ins import KitStandIns
 
 
 class Kit:
-    """Runs the pipelines of `project` with none of its settings or state, which go in `scratch` instead."""
+    """Runs the pipelines of `project` with none of its settings or state, which go in `scratch` instead.
+
+    Raises:
+        ValueError: `scratch` is or was a project.
+
+    Example:
+        def test_it_loads(headrace: Kit) -> None:  # The pytest fixture is a Kit.
+            assert headrace.run("load_orders").status == "Succeeded"
+    """
 
     def __init__(self, project: str | Path, scratch: str | Path) -> None:
         self._project, self._scratch = Path(project).resolve(), Path(scratch).resolve()
@@ -44,7 +52,14 @@ class Kit:
         self.storage.mkdir(parents=True)
 
     def write(self, path: str, content: str | bytes) -> Path:
-        """Put a file in `storage`. The path begins with the container."""
+        """Put `content` in `storage` at `path`, which begins with the container.
+
+        Raises:
+            ValueError: The path leads outside the folder.
+
+        Example:
+            headrace.write("inbox/orders.csv", b"id,item")
+        """
         file = (self.storage / path.lstrip("/")).resolve()
         if not file.is_relative_to(self.storage):
             raise ValueError(f"{path!r} is outside the storage folder; write it as container/folder/name")
@@ -53,23 +68,46 @@ class Kit:
         return file
 
     def sql(self, statement: str, parameters: Mapping[str, Any] | None = None) -> list[Row]:
-        """Run one statement on `database`, with `:name` for each parameter, and give its rows."""
+        """Run one `statement` on `database`, with `:name` for each of `parameters`, and give its rows.
+
+        Raises:
+            sqlite3.Error: SQLite refuses it.
+
+        Example:
+            assert headrace.sql("select item from orders where id = :id", {"id": 1}) == [{"item": "tea"}]
+        """
         with closing(sqlite3.connect(self.database, autocommit=True)) as connection:
             connection.row_factory = sqlite3.Row
             return [Row(row) for row in connection.execute(statement, dict(parameters or {}))]
 
     def replace(self, step: Target, by: object = None, *, required: bool = True) -> None:
-        """In later runs, have the steps of that name, activity, type or child pipeline do this instead.
+        """In later runs, have `step`, a step's name, an activity, a step's type or a child, do this instead.
 
-        `by` is the step's result, an exception for it to raise, or a function that takes the step's
-        arguments and does either. A run that reaches no such step fails the test, if it is `required`.
+        Args:
+            by: The step's result, an exception for it to raise, or a function that takes the step's
+                arguments and does either.
+            required: Fail the test if a run reaches no such step.
+
+        Raises:
+            TypeError: `step` is none of those.
+
+        Example:
+            headrace.replace(copy, Fail("The disk is full."))
         """
         self._replacements.add(step, by, required=required)
 
     def answer(self, step: str, body: object, *, required: bool = True) -> None:
-        """In later runs, call back the webhook steps of that name, or with "webhook" all, and send nothing.
+        """In later runs, call back the webhook steps named `step`, or with "webhook" all, and send nothing.
 
-        `body` is the answer, None to let the step time out, or a function from the request's body to either.
+        Args:
+            body: The answer, None to let the step time out, or a function from the request's body to either.
+            required: Fail the test if a run reaches no such step.
+
+        Raises:
+            TypeError: `step` is not a name.
+
+        Example:
+            headrace.answer("webhook", {"approved": True})
         """
         if not isinstance(step, str):
             raise TypeError(f"answer takes a step's name, or 'webhook' for all of them, not {step!r}")
@@ -84,9 +122,19 @@ class Kit:
         trigger: Trigger | None = None,
         timeout: float = 60,
     ) -> FinishedRun:
-        """Run a pipeline to its end, and the runs that it starts too. A run that fails is returned as well.
+        """Run `pipeline` with `parameters` to its end, children included. A failed run is returned too.
 
-        The clock starts `at` that time, and jumps over every wait. `timeout` is in real seconds.
+        Args:
+            at: The time at which the clock starts. It jumps over every wait.
+            trigger: What the pipeline finds in `run.trigger`.
+            timeout: In real seconds.
+
+        Raises:
+            Fail: PipelineNotFound, PipelineBroken or InvalidParameters.
+            AssertionError: The run is not deterministic, takes too long, or misses a required replacement.
+
+        Example:
+            headrace.run("load_orders", {"source": "inbox/*.csv"}, at=datetime(2030, 1, 31, tzinfo=UTC))
         """
         __tracebackhide__ = True
         if at is not None and at.utcoffset() is None:

@@ -18,6 +18,12 @@ from headrace.state.records import Error, Status
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
+    """Why a run or a step failed: the `code`, the `message`, and the name of the `step` where it began.
+
+    Example:
+        assert headrace.run("load_orders").error.code == "SourceNotFound"
+    """
+
     code: str
     message: str
     step: str | None
@@ -25,6 +31,12 @@ class Failure:
 
 @dataclass(frozen=True, kw_only=True)
 class SentMessage:
+    """The `receiver`, `subject`, `message` and `connection` of a notification that the kit collected.
+
+    Example:
+        assert headrace.run("load_orders").messages[0].subject == "4 orders loaded"
+    """
+
     receiver: str
     subject: str
     message: str
@@ -35,6 +47,12 @@ class SentMessage:
 
 @dataclass(frozen=True, kw_only=True)
 class FinishedStep:
+    """A step's `name`, `type`, `status` and `error`. Its `input` and `output` keep their Python types.
+
+    Example:
+        assert headrace.run("load_orders").step("load").output.rows_copied == 4
+    """
+
     name: str
     type: str
     status: Status
@@ -51,6 +69,15 @@ class FinishedStep:
 
 @dataclass(frozen=True, kw_only=True)
 class FinishedRun:
+    """A run of `pipeline` that has ended: its `status`, its `output` or `error`, and its `id`.
+
+    `start` and `end` are by the kit's clock.
+
+    Example:
+        finished = headrace.run("load_orders")
+        assert finished.status == "Succeeded", finished.error
+    """
+
     # pytest shortens a long repr to its two ends, so those tell how the run ended.
     status: Status
     error: Failure | None
@@ -65,7 +92,14 @@ class FinishedRun:
     """What the run and its children sent, oldest first."""
 
     def step(self, name: str) -> FinishedStep:
-        """The one step of that name."""
+        """The one step called `name`, in any letter case.
+
+        Raises:
+            AssertionError: There is none, or there are several.
+
+        Example:
+            assert headrace.run("load_orders").step("load").status == "Succeeded"
+        """
         __tracebackhide__ = True
         found = [step for step in self.steps if step.name.casefold() == name.casefold()]
         if len(found) > 1:

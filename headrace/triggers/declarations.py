@@ -30,8 +30,10 @@ class Declaration:
 class Schedule(Declaration):
     """Starts one run for each slot, which the run finds in `run.trigger.scheduled_time`.
 
+    Slots follow the clocks of `time_zone`, and none is before `start` or after `end`.
+
     Example:
-        @pipeline(triggers=[Schedule("0 6 * * 1-5", "Europe/London")])
+        Schedule("30 6 * * MON-FRI", "Europe/Oslo", parameters={"folder": "sales"})
     """
 
     when: str | Rule
@@ -48,12 +50,12 @@ class Schedule(Declaration):
 
 @dataclass(frozen=True)
 class Window(Declaration):
-    """Starts one run for each interval of time once it is over, those in the past included.
+    """Starts one run for each period since `start` once it is over, and `concurrency` of them at a time.
 
     The run finds its bounds in `run.trigger.window_start` and `window_end`.
 
     Example:
-        @pipeline(triggers=[Window(timedelta(hours=1), datetime(2030, 1, 1, tzinfo=UTC))])
+        Window(timedelta(days=1), start=datetime(2030, 1, 1, tzinfo=UTC), concurrency=4)
     """
 
     every: timedelta | str | Rule
@@ -73,8 +75,10 @@ class Window(Declaration):
 class FileArrival(Declaration):
     """Starts one run for each new or overwritten file, which the run finds in `run.trigger.file`.
 
+    `connection` names the storage to watch.
+
     Example:
-        @pipeline(triggers=[FileArrival("inbox/*.csv")])
+        FileArrival("inbox/*.csv", where=lambda file: file.size < 10**9)
     """
 
     path: str

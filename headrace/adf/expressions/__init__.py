@@ -18,9 +18,17 @@ def evaluate(
     activities: Mapping[str, Any] | None = None,
     item: Any = MISSING,
 ) -> Any:
-    """The value of a string from pipeline JSON: plain text, `@expression`, or text with `@{expression}`.
+    """The value of `text` from pipeline JSON: plain text, `@expression`, or text with `@{expression}`.
 
-    `activities` maps an activity's name to what `activity(name)` gives, such as `{"output": ...}`.
+    Args:
+        parameters: What `pipeline().parameters` gives. `variables` and `item` are for their functions.
+        activities: For each name, what `activity(name)` gives, such as `{"output": ...}`.
+
+    Raises:
+        ExpressionError: It cannot be parsed or evaluated.
+
+    Example:
+        evaluate("@concat(pipeline().parameters.folder, '/', item())", {"folder": "in"}, item="a.csv")
     """
     readers = {
         "pipeline": constant({"parameters": parameters or {}}),

@@ -6,7 +6,14 @@ _SHOWN_EITHER_SIDE = 100
 
 
 class ExpressionError(Fail):
-    """An expression cannot be parsed or evaluated. `position` counts from 1."""
+    """`expression` cannot be parsed or evaluated, for `reason`. `position` is `offset` counted from 1.
+
+    Example:
+        try:
+            evaluate("@add(1")
+        except ExpressionError as error:
+            print(error.position)
+    """
 
     def __init__(self, reason: str, expression: str, offset: int) -> None:
         start, end = max(0, offset - _SHOWN_EITHER_SIDE), offset + _SHOWN_EITHER_SIDE

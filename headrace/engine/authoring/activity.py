@@ -129,19 +129,21 @@ def activity[**P, R](function: Callable[P, R], /) -> Activity[P, R]: ...
 @overload
 def activity(**choices: Unpack[Choices]) -> _Decorator: ...
 def activity(function: Callable[..., Any] | None = None, /, **choices: Unpack[Choices]) -> Any:
-    """Mark a plain function as an activity: the place for I/O, and for whatever replay must not repeat.
+    """Mark a plain `function` as an activity: the place for I/O, and for whatever replay must not repeat.
 
     It may run more than once if it is interrupted. `current_step().key` tells a repeat from new work.
 
     Args:
-        **choices: `name`, `type`, `retries`, `timeout`, `secret`, `reuse` and `read_only`, as in `Choices`.
+        choices: `name`, `retries` (3), `timeout`, `secret`, `reuse` and `read_only`. To change them for
+            one call, write `my_activity.options(...)(arguments)`.
 
     Raises:
-        TypeError: The function is async, or is not at the top of its module, or an option is unknown.
+        TypeError: The function is an `async def`, or an option is unknown.
 
     Example:
-        @activity(retries=5)
-        def fetch_rate(currency: str) -> float: ...
+        @activity(retries=5, timeout=600)
+        def refresh_report(day: str) -> str:
+            return f"refreshed for {day}"
     """
     return _Decorator(choices) if function is None else _Decorator(choices)(function)
 

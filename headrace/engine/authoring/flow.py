@@ -60,13 +60,11 @@ def gather[A, B, C, D](
 @overload
 def gather[T](*branches: Awaitable[T]) -> Pending[Sequence[T]]: ...
 def gather(*branches: Awaitable[Any]) -> Pending[Any]:
-    """Run steps or async functions at once, wait for all of them, and give their results in order.
-
-    Args:
-        *branches: Calls that have not been awaited, at most 5,000. Use `for_each` for a long list.
+    """Run `branches`, which are calls of steps or async functions, at once, and give their results in order.
 
     Raises:
-        StepFailed: Some failed. The others still finish, and `failures` and `results` tell how each ended.
+        StepFailed: Once every branch has ended, if any failed. It has them all in `failures`.
+        Fail: TooManySteps, for over 5,000 branches.
 
     Example:
         orders, people = await gather(lookup(Sql(table="orders")), lookup(Sql(table="people")))

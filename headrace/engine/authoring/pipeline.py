@@ -144,21 +144,24 @@ def pipeline(
     alert: str | Sequence[str] | None = None,
     **choices: Unpack[Choices],
 ) -> Any:
-    """Mark an `async def` as a pipeline. Its first argument is the Run, and the others are its parameters.
+    """Mark an async `function` as a pipeline. Its first argument is the Run, and the others are parameters.
+
+    Its code is replayed, so it must leave I/O, the clock and randomness to activities and the Run.
 
     Args:
-        triggers: The `Schedule`, `Window` and `FileArrival` that start it.
-        concurrency: The most runs at once. Others stay Queued.
-        alert: Who is told when a run fails.
-        **choices: `name`, `retries`, `timeout` and `secret`, as in `Choices`, for the whole run.
+        triggers: What starts it by itself: any of `Schedule`, `Window` and `FileArrival`.
+        concurrency: The most runs at once. Further ones are queued.
+        alert: The addresses that are told of a failed run.
+        choices: As for `activity`. `retries` is 0 by default, and `timeout` is for the whole run.
 
     Raises:
-        TypeError: The function is not async, lacks `run`, or takes `*args` or `**kwargs`.
+        TypeError: The function is not an `async def` that takes the Run first.
+        ValueError: `concurrency` is under 1.
 
     Example:
-        @pipeline(triggers=[Schedule("0 6 * * *")])
+        @pipeline(triggers=[Schedule("@daily")], alert="ops@example.com")
         async def load(run: Run, table: str = "orders") -> None:
-            await copy(Files("in/orders.csv"), Sql(table=table))
+            await copy(Files("inbox/*.csv"), Sql(table=table))
     """
     if concurrency is not None and (not isinstance(concurrency, int) or concurrency < 1):
         raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")

@@ -22,7 +22,11 @@ else:
 
 @dataclass(frozen=True)
 class ArrivedFile:
-    """The file that started a run, as it was then."""
+    """The file that started a run, as it was then: its `size` in bytes, its `etag` and its `connection`.
+
+    Example:
+        await copy(run.trigger.file.dataset, Files("raw/inbox/"))
+    """
 
     path: str
     """Beginning with the container."""
@@ -46,7 +50,13 @@ class ArrivedFile:
 
 @dataclass(frozen=True)
 class Trigger:
-    """What started a run."""
+    """What started a run. `type` is ADF's word for its kind, and `name` is the trigger's own.
+
+    A schedule sets `scheduled_time`, a window also `window_start` and `window_end`, and an arrival `file`.
+
+    Example:
+        Files("raw", modified_after=run.trigger.window_start, modified_before=run.trigger.window_end)
+    """
 
     type: str = "Manual"
     name: str = "Manual"
@@ -64,7 +74,14 @@ class Trigger:
 
 @dataclass(frozen=True)
 class Run:
-    """The first argument of every pipeline."""
+    """The first argument of every pipeline.
+
+    `pipeline` and `factory` are the names of the pipeline and the app, and `trigger` is what started
+    the run. A child run also has `parent_id` and `parent_pipeline`.
+
+    Example:
+        await copy(Files("inbox"), Files(f"archive/{run.now:%Y-%m-%d}/{run.id}/"))
+    """
 
     id: str
     """A rerun sees the id of the run that it goes on from."""

@@ -28,10 +28,19 @@ _MOST_ROWS_LISTED = 1000
 def for_each[T, R](
     items: Iterable[T], fn: Callable[[T], Awaitable[R]], parallel: int = 20, *, name: str = "for_each"
 ) -> Pending[list[R]]:
-    """Await `fn(item)` for every item, at most `parallel` at a time, and give the results in order.
+    """Await `fn(item)` for each of `items`, at most `parallel` at a time, and give the results in order.
 
-    `fn` is an activity, a pipeline or an async function. Every item runs even if some fail, and
-    one StepFailed then reports all the failures.
+    `fn` is an activity, a pipeline or an async function. `name` is the loop's name in the run's record.
+
+    Raises:
+        StepFailed: Once every item has run, if any failed. It has them all in `failures`.
+        ValueError: `parallel` is under 1.
+
+    Example:
+        async def export(table: str) -> None:
+            await copy(Sql(table=table), Files(f"lake/{table}.parquet"))
+
+        await for_each(["orders", "people"], export, parallel=4)
     """
     if isinstance(parallel, bool) or not isinstance(parallel, int) or parallel < 1:
         raise ValueError(f"for_each's parallel must be a whole number, 1 or more, not {parallel!r}")
@@ -61,7 +70,13 @@ def until[R](
 ) -> Pending[R]:
     """Await `check()` again and again, `every` seconds apart, and give its first result that is true.
 
-    It fails if `check` does, and as TimedOut when `timeout` has passed.
+    `name` is the loop's name in the run's record.
+
+    Raises:
+        StepFailed: `check` failed, or with the code TimedOut, `timeout` has passed.
+
+    Example:
+        await until(lambda: lookup(Sql(query="select 1 from jobs where done = 1")), every=60, timeout=3600)
     """
     _check_callable(check, "until")
     pause = in_seconds(every, "until's every")

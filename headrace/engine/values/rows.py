@@ -22,7 +22,11 @@ _SHOWN = 20
 
 
 class Row(dict[str, Any]):
-    """A read-only mapping from column to value, whose lookups forgive letter case and spacing."""
+    """A read-only mapping from column to value, whose lookups forgive letter case and spacing.
+
+    Example:
+        Row({"Email Address": "ana@example.com"})["email_address"]
+    """
 
     def _spelling(self, column: object) -> str | None:
         if super().__contains__(column):
@@ -90,7 +94,11 @@ class _Page:
 
 
 class Rows(Sequence[Row]):
-    """The result of `lookup`. Use it as a list; `for_each` reads it page by page."""
+    """A sequence of `rows`, as `lookup` returns. Use it as a list; a large one is read page by page.
+
+    Example:
+        Rows.collect({"id": number} for number in range(1_000_000))  # As an activity's result.
+    """
 
     def __init__(self, rows: Iterable[Mapping[str, Any]] = ()) -> None:
         self._held = [Row(row) for row in rows]
