@@ -8,9 +8,24 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.core.errors import Fail
+
+CLAIM_ATTRIBUTES = ("extensions", "schemes", "formats", "datasets")
+"""The class attributes in which an extension lists what it is for."""
+
+
+class Claim(NamedTuple):
+    """One entry of such a list."""
+
+    attribute: str
+    key: str | None
+    """A file extension, a scheme or a class's name. None stands for any, when the list is computed."""
+
+    @classmethod
+    def of(cls, attribute: str, key: object) -> "Claim":
+        return cls(attribute, key.__name__ if isinstance(key, type) else str(key))
 
 
 class Extension:
@@ -21,8 +36,8 @@ def defined_in(module: ModuleType) -> list[type[Extension]]:
     """The module's extensions, with those that it imports from anywhere but Headrace."""
     return [
         value
-        for value in vars(module).values()
-        if isinstance(value, type)
+        for value in list(vars(module).values())
+        if issubclass(type(value), type)  # `isinstance` would make a lazy proxy load.
         and issubclass(value, Extension)
         and not value.__module__.startswith("headrace.")
     ]
@@ -33,9 +48,15 @@ class Extensions:
 
     def __init__(self, classes: Iterable[type[Extension]] = ()) -> None:
         self.classes = tuple(dict.fromkeys(classes))
+        self.unusable: dict[Claim, str] = {}
+        """What the project has a class for that cannot be used, with the reason."""
 
     def add(self, classes: Iterable[type[Extension]]) -> None:
-        self.classes = tuple(dict.fromkeys([*self.classes, *classes]))
+        """Of two with one path the first counts: a test may still hold a class from an earlier import."""
+        by_path: dict[tuple[str, str], type[Extension]] = {}
+        for kind in (*self.classes, *classes):
+            by_path.setdefault((kind.__module__, kind.__qualname__), kind)
+        self.classes = tuple(by_path.values())
 
     def find[T](self, base: type[T], attribute: str, key: object) -> type[T] | None:
         """The subclass of `base` whose own `attribute`, such as `schemes`, lists the key."""
@@ -45,6 +66,12 @@ class Extensions:
         if len(found) > 1:
             names = " and ".join(f"{kind.__module__}.{kind.__name__}" for kind in found)
             raise Fail(f"{names} both have {key!r} in their {attribute}. Remove one.", "InvalidDefinition")
+        if not found and self.unusable:
+            claim = Claim.of(attribute, key)
+            if reason := self.unusable.get(claim) or self.unusable.get(Claim(attribute, None)):
+                raise Fail(
+                    f"The project's class for {claim.key!r} cannot be used. {reason}", "InvalidDefinition"
+                )
         return found[0] if found else None
 
 

@@ -17,6 +17,7 @@ from typing import Any
 import pytest
 
 from headrace.core import clock
+from headrace.engine.authoring import own_code, own_extensions
 from headrace.engine.authoring.pipeline import DEFINED_ELSEWHERE, CodePipeline
 from headrace.engine.values.sealing_keys import KEY_SETTING
 from headrace.http.request import refuse_if_offline
@@ -65,6 +66,7 @@ class _KitHost(LocalHost):
             app = super()._load_app()
         if isinstance(self._pipeline, CodePipeline):
             _add_pipelines_beside(self._pipeline, app)
+            _add_extensions_beside(self._pipeline, app, self._code)
         return app
 
     def _open_database(self) -> Database:
@@ -80,6 +82,13 @@ def _add_pipelines_beside(pipeline: CodePipeline[..., Any], app: App) -> None:
     app.project.add_pipelines(beside)
     for name in (each.function_name for each in beside):
         app.functions.setdefault(name, replace(app.functions[DEFINED_ELSEWHERE], name=name))
+
+
+def _add_extensions_beside(pipeline: CodePipeline[..., Any], app: App, project: Path) -> None:
+    """Let it use the stores and formats that its module defines or imports too."""
+    if module := sys.modules.get(pipeline.function.__module__):
+        own = {**own_code.loaded_modules(project), module.__name__: module}
+        own_extensions.collect(app.project.extensions, own)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Finds the pipelines that are written in Python."""
+"""Imports a project's Python code, and finds its pipelines and extensions."""
 
 import importlib
 import pkgutil
@@ -6,37 +6,76 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from headrace.core import extensions
 from headrace.core.redaction import redact
+from headrace.engine.authoring import own_code, own_extensions
+from headrace.engine.authoring.own_code import PROJECT_PACKAGE
 from headrace.engine.authoring.pipeline import CodePipeline
 from headrace.engine.authoring.project import Broken, Project
 from headrace.engine.runtime import source_lines
 
-PROJECT_PACKAGE = "pipelines"
+_loaded_root: Path | None = None
+_added_to_path: str | None = None
 
 
 def load_own_pipelines(project: Project, root: Path) -> None:
     """Add the pipelines in the `pipelines` folder of `root`, which is imported as a package of that name."""
-    folder = root / PROJECT_PACKAGE
-    loaded = sys.modules.get(PROJECT_PACKAGE)
-    if loaded is not None and getattr(loaded, "__headrace_folder__", next(iter(loaded.__path__), "")) != str(
-        folder
-    ):
+    global _loaded_root
+    if _imported_root() != root:
         forget_project()
-    if not folder.is_dir():
+    if not (root / PROJECT_PACKAGE).is_dir():
         return
+    _loaded_root = root
     if sys.path[:1] != [str(root)]:
-        sys.path.insert(0, str(root))
+        _put_first_on_path(str(root))
     importlib.invalidate_caches()
-    load_package(project, PROJECT_PACKAGE, folder)
-    modules = [module for name, module in [*sys.modules.items()] if name.partition(".")[0] == PROJECT_PACKAGE]
-    project.extensions.add(kind for module in modules for kind in extensions.defined_in(module))
+    load_package(project, PROJECT_PACKAGE, root / PROJECT_PACKAGE)
+    _load_extensions(project, root)
+
+
+def _imported_root() -> Path | None:
+    """The project whose modules are loaded. A test may import them before any project is."""
+    folders = getattr(sys.modules.get(PROJECT_PACKAGE), "__path__", ())
+    return _loaded_root or next((Path(folder).parent for folder in folders), None)
 
 
 def forget_project() -> None:
-    """Have the next load read the project's files afresh."""
-    for name in [name for name in sys.modules if name.partition(".")[0] == PROJECT_PACKAGE]:
+    """Drop its modules, and so their declarations. The next project may have modules of the same names."""
+    global _loaded_root
+    names = {name for name in list(sys.modules) if name.partition(".")[0] == PROJECT_PACKAGE}
+    if root := _imported_root():
+        names |= own_code.loaded_modules(root).keys()
+    for name in names:
         del sys.modules[name]
+    _put_first_on_path(None)
+    _loaded_root = None
+
+
+def _put_first_on_path(folder: str | None) -> None:
+    """It takes the place of the folder that was put there before."""
+    global _added_to_path
+    if _added_to_path in sys.path:
+        sys.path.remove(_added_to_path)
+    if folder:
+        sys.path.insert(0, folder)
+    _added_to_path = folder
+
+
+def _load_extensions(project: Project, root: Path) -> None:
+    """Import every module that defines one, whether or not a pipeline's module does."""
+    for name, file, source in own_code.sources(root):
+        if name in sys.modules or not (claims := own_extensions.claims_in(source)):
+            continue
+        short_name = name.removeprefix(f"{PROJECT_PACKAGE}.")
+        broken = next((each for each in project.broken if f"{PROJECT_PACKAGE}.{each.name}" == name), None)
+        if broken is None:
+            try:
+                importlib.import_module(name)
+                continue
+            except (Exception, SystemExit) as error:
+                problem = f"{file.relative_to(root).as_posix()}: {_described(error)}"
+                project.broken.append(broken := Broken(short_name, redact(problem)))
+        project.extensions.unusable |= dict.fromkeys(claims, f"Correct {broken.problem}")
+    own_extensions.collect(project.extensions, own_code.loaded_modules(root))
 
 
 def load_package(project: Project, package: str, folder: Path) -> None:
@@ -51,8 +90,6 @@ def load_package(project: Project, package: str, folder: Path) -> None:
                 _add(found, pipeline)
         except (Exception, SystemExit) as error:
             project.broken.append(Broken(name, redact(f"{package}/{name}.py: {_described(error)}")))
-    if package == PROJECT_PACKAGE and package in sys.modules:
-        sys.modules[package].__headrace_folder__ = str(folder)  # type: ignore[attr-defined]
     project.add_pipelines(found.values())
 
 
