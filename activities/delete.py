@@ -6,7 +6,8 @@ from headrace.core.errors import Fail
 from headrace.datasets import Files
 from headrace.engine.authoring.activity import built_in_activity
 from headrace.stores.files.base import clean_path, each
-from headrace.stores.files.effects import note_files, without_later_arrivals
+from headrace.stores.files.effects import note_files
+from headrace.stores.files.late_arrivals import without_unloaded_files
 from headrace.stores.files.selection import Pattern, select
 from headrace.stores.files.versions import is_gone
 
@@ -41,7 +42,7 @@ def delete(files: Files, *, whole_container: bool = False) -> Deleted:
             "If that is meant, say whole_container=True.",
             "RefusedDelete",
         )
-    selection = without_later_arrivals(select(files, into_folders=False, must_exist=False))
+    selection = without_unloaded_files(select(files, into_folders=False, must_exist=False))
     store = selection.store
     found = [file for file in selection.files if not is_gone(files, store, file.path, file)]
     note_files("remove", store, (file.path for file in found))

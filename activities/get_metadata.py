@@ -11,6 +11,7 @@ from headrace.engine.authoring.activity import built_in_activity
 from headrace.rows.source import Reader
 from headrace.stores.files.base import Entry, FileStore, open_store
 from headrace.stores.files.effects import note_path_read, select_to_read
+from headrace.stores.files.late_arrivals import note_listing, without_new_files
 from headrace.stores.files.selection import Pattern, below, has_extension, in_time, select, stated_as_file
 
 type ItemType = Literal["File", "Folder"]
@@ -82,7 +83,7 @@ def get_metadata(
         return _with_columns(Metadata(True), reader) if reader.exists() else Metadata(False)
     store, pattern = open_store(dataset.connection), Pattern(dataset.path)
     if pattern.is_wild or dataset.listed_in:
-        found = _items(pattern.base, select(dataset, must_exist=False).files)
+        found = _items(pattern.base, _listed(dataset, store, select(dataset, must_exist=False).files))
         metadata = Metadata(bool(found), child_items=found)
     else:
         metadata = _describe(dataset, store, pattern.base, children, md5)
@@ -104,6 +105,7 @@ def _describe(files: Files, store: FileStore, path: str, children: bool, md5: bo
         inside = sorted(store.walk(path) if files.recursive else store.children(path))
         if files.modified_after or files.modified_before:
             inside = [child for child in inside if not child.is_folder and in_time(files, child)]
+        inside = _listed(files, store, inside)
     created, digest = store.details(entry, md5)
     return Metadata(
         exists=True,
@@ -115,6 +117,12 @@ def _describe(files: Files, store: FileStore, path: str, children: bool, md5: bo
         content_md5=digest,
         child_items=_items(path, inside),
     )
+
+
+def _listed(files: Files, store: FileStore, found: list[Entry]) -> list[Entry]:
+    found = without_new_files(replace(files, allow_empty=True), store, found)
+    note_listing(files, store, found, is_deep=bool(files.recursive))
+    return found
 
 
 def _type_of(entry: Entry) -> ItemType:

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
@@ -27,6 +26,15 @@ SOME_ROWS = ("", "")
 """Among an effect's `rows`: they are picked by a condition that is not a column's value, such as a range."""
 
 
+class Listing(msgspec.Struct, frozen=True):
+    """The files that a step found in a folder."""
+
+    pattern: str
+    is_recursive: bool
+    names: str
+    """A short hash of each file's path, with a space between."""
+
+
 class Effect(msgspec.Struct, frozen=True, omit_defaults=True):
     """One thing that a step does to one file or table."""
 
@@ -41,6 +49,7 @@ class Effect(msgspec.Struct, frozen=True, omit_defaults=True):
     """The only columns that are read or updated, in lower case. None is all of them."""
     rows: tuple[tuple[str, str], ...] = ()
     """Columns that have one value in all the rows concerned, each with the `value_key` of that value."""
+    listing: Listing | None = None
 
     @property
     def is_write(self) -> bool:
@@ -71,8 +80,22 @@ def value_key(value: object) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
 
-type Loads = Sequence[tuple[Effect, float]]
-"""Files and folders that steps have loaded, each with the time at which the step ended."""
+class ReusedLoad(msgspec.Struct):
+    """A file or a folder that a reused step has read for a load."""
+
+    read: Effect
+    ended: float
+    read_anew: list[Effect]
+    """What the steps that run again are known to read of it."""
+    only_listed: bool
+    """Whether other steps did the loading, of some of the files that it listed."""
+    planned: float
+    """When the rerun was planned. A later file may be its own."""
+    own_until: float
+    """When the last activity ended that may have written files without saying so."""
+
+
+type Loads = Sequence[ReusedLoad]
 
 _listener: ContextVar[Callable[[Effect], None] | None] = ContextVar("headrace_effects", default=None)
 _reused_loads: ContextVar[Loads] = ContextVar("headrace_reused_loads", default=())
@@ -84,19 +107,17 @@ def note_effect(effect: Effect) -> None:
     Call it before the change is made: in a rerun it raises Fail if that would overwrite a later run's data.
     """
     if listener := _listener.get():
-        listener(msgspec.structs.replace(effect, store=_portable(effect.store), path=_portable(effect.path)))
+        store, path = map(without_project_folder, (effect.store, effect.path))
+        listener(msgspec.structs.replace(effect, store=store, path=path))
 
 
-def came_after_its_load(address: str, modified: datetime | None) -> bool:
-    """Whether the running step is in a rerun that reuses a load of this file's folder from before it came."""
-    if not (loads := _reused_loads.get()) or modified is None:
-        return False
-    file = Effect("read", FILES, _portable(address))
-    return any(modified.timestamp() > ended and read.overlaps(file) for read, ended in loads)
+def reused_loads() -> Loads:
+    """Nothing, unless the running step is in a rerun."""
+    return _reused_loads.get()
 
 
-def _portable(address: str) -> str:
-    """Without the project's own folder, which may be moved between a run and its rerun."""
+def without_project_folder(address: str) -> str:
+    """The project may be moved between a run and its rerun."""
     return address.replace(_as_address(project_folder()), "./")
 
 

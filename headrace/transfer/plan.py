@@ -20,7 +20,8 @@ from headrace.formats.known import (
 )
 from headrace.formats.multi_file import unpacked
 from headrace.stores.files.base import Entry, FileStore, clean_path, join, open_store
-from headrace.stores.files.effects import select_to_read, without_later_arrivals
+from headrace.stores.files.effects import select_to_read
+from headrace.stores.files.late_arrivals import without_unloaded_files
 from headrace.stores.files.rows import is_named_file, require_file_load, source_file, with_rows
 from headrace.stores.files.selection import Selection, has_extension, plain_path
 from headrace.transfer.job import Job, Part, Task
@@ -33,7 +34,7 @@ def plan(job: Job, source: Files) -> tuple[list[Part], int]:
     """The parts of a copy from files, and how many files it leaves out for holding no rows."""
     selection = select_to_read(source)
     if job.move:
-        selection = without_later_arrivals(selection)
+        selection = without_unloaded_files(selection)
     sink = job.sink if isinstance(job.sink, Files) else None
     store = open_store(sink.connection) if sink else None
     if sink and store:

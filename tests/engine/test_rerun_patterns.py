@@ -1,5 +1,6 @@
 """Reruns of the patterns that data engineers use: watermarks, claims, inboxes, staging and control tables."""
 
+import os
 import time
 
 import pytest
@@ -78,8 +79,8 @@ def test_rows_that_a_handler_has_released_are_claimed_again(world, first):
 def test_a_file_that_came_after_the_reused_load_is_left_for_the_next_run(world, loads, clear):
     world.write(f"await {loads}\nawait sql('delete from missing')\nawait {clear}")
     failed = world.run()
-    time.sleep(0.05)  # A file's time may lag the clock by a tick.
     world.put("d", "d")
+    os.utime(world.project / ".headrace/storage/in/d.csv", (1, 1))  # As when it is renamed into the folder.
     world.rows("create table missing (id)")
     world.repaired(failed)
     assert world.rows() == ["a", "b", "c"]
@@ -128,13 +129,20 @@ def test_a_check_that_logs_and_raises_is_made_again(world):
     assert (world.rows(), world.rows("select text from log")) == (["late"], ["missing"])
 
 
-@pytest.mark.parametrize("fill", ['mode="replace"', 'before="delete from staging"'])
+@pytest.mark.parametrize(
+    "fill",
+    [
+        'await load(name, "staging", mode="replace")',
+        'await load(name, "staging", before="delete from staging")',
+        'await sql("delete from staging"); await load(name, "staging")',
+    ],
+)
 def test_a_staging_table_that_later_items_have_used_is_filled_again(world, fill):
     for table in ("staging", "t_a", "t_c"):
         world.rows(f"create table {table} (id)")
     failed = world.fail(f"""
         async def one(name):
-            await load(name, "staging", {fill})
+            {fill}
             await sql(f"insert into t_{{name}} select id from staging")
         await for_each(["a", "b", "c"], one, 1)
     """)
@@ -196,3 +204,63 @@ def test_a_question_shows_no_secret(world, retries):
         control.rerun(host.client, failed["runId"])
     stored = (file for file in (world.project / ".headrace").rglob("*") if file.is_file())
     assert not [file for file in stored if b"Hunter2Token" in file.read_bytes()]
+
+
+@pytest.mark.parametrize("which", ["", "where feed = 'x'"])
+@pytest.mark.parametrize("how", ["items", "runs"])
+def test_a_staging_table_is_emptied_again_before_the_load_that_failed(world, how, which):
+    world.rows("create table staging (id, feed)")
+    world.write(f"""
+        async def one(name):
+            await sql("delete from staging {which}")
+            await load(name, "staging", add_columns={{"feed": "x"}})
+            await sql("insert into t select id from staging")
+        await {'for_each(["late", "b"], one, 1)' if how == "items" else "one(name)"}
+    """)
+    failed = world.run(name="late")
+    if how == "runs":
+        world.run(name="b")
+    world.put("late", "late")
+    world.question(failed)
+    world.repaired(failed, allow=["repeat", "overwrite"])
+    assert world.rows() == ["b", "late"]
+
+
+def test_a_late_file_reaches_each_of_two_loads_once(world):
+    world.write("""
+        await copy(Files("in/*.csv"), Sql(table="t"))
+        await copy(Files("in/*.csv"), Sql(table="second"))
+        await delete(Files("in/*.csv"))
+    """)
+    failed = world.run()
+    world.put("d", "d")
+    time.sleep(0.05)  # A file that comes while the rerun is planned may be its own.
+    world.rows("create table second (id)")
+    world.repaired(failed)
+    world.run()
+    assert world.rows() == world.rows("select id from second order by id") == [*"abcd"]
+
+
+def test_a_watermark_is_not_read_again_before_items_that_are_reused(world):
+    world.rows("create table source as select 1 id")
+    world.rows("create table t_a (id)")
+    failed = world.fail("""
+        top = (await lookup(Sql(query="select max(id) id from source")))[0]
+        await for_each(["a", "b"], lambda n: copy(Sql(table="source"), Sql(table=f"t_{n}")))
+        return top["id"]
+    """)
+    world.rows("create table t_b (id)")
+    world.rows("insert into source values (2)")
+    assert world.repaired(failed)["output"] == 1
+
+
+def test_a_staging_table_is_not_filled_again_from_an_inbox_that_the_run_has_emptied(world):
+    failed = world.fail("""
+        try:
+            await copy(Files("in/?.csv", allow_empty=True), Sql(table="staging"), create=True)
+            await copy(Files("in/?.csv"), Files("done/"), move=True)
+            await sql("insert into missing select id from staging")
+        finally:
+            await sql("delete from staging")
+    """)
+    assert "has removed data" in world.question(failed, allow=["repeat"])["message"]

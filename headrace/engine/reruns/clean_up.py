@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from headrace.core.effects import FILES, Effect
+from msgspec.structs import replace
+
+from headrace.core import clock
+from headrace.core.effects import FILES, Effect, ReusedLoad
 from headrace.engine.reruns.decisions import Decisions, Verdict
 from headrace.engine.reruns.failures import loads_data
 from headrace.engine.reruns.rereading import Rereading
 from headrace.engine.reruns.touches import Touches
 from headrace.engine.reruns.tree import Block, Node
-from headrace.engine.reruns.work import changes_data, finished_in, is_note, known_writes
+from headrace.engine.reruns.work import changes_data, clears_all, finished_in, is_note, known_writes
 
 
 class Touched(NamedTuple):
@@ -45,9 +48,9 @@ class CleanUp:
         self.reset_flags: list[Node] = []
         """Updates that a handler has overwritten, which no step is yet known to read."""
         self._decisions, self._bookkeeping = decisions, rereading.bookkeeping
-        whole = self._look(tree, [], None)
-        self.loaded = _reused_loads(tree, decisions, whole.anew)
-        """The files and folders that reused steps have loaded, each with the time."""
+        self._look(tree, [], None)
+        self.loaded = _reused_loads(tree, decisions)
+        """The files and folders that reused steps have loaded."""
 
     def _look(self, block: Block, around: list[_Before], owner: Block | None) -> _Before:
         """`owner` is the block that a handler's inner steps count towards."""
@@ -70,7 +73,9 @@ class CleanUp:
                 for work in filter(changes_data, node.finished_work()):
                     here.kept.add((each for each in work.effects or () if each.is_write), node)
                     here.kept_writers.append(node)
-            if verdict is Verdict.RETRY and node in decisions.after_repeat:
+            if verdict is Verdict.RESTORE:
+                self._check_restored_sources(node, [*around, here])
+            if verdict is Verdict.RETRY and (node in decisions.after_repeat or decisions.has_restored):
                 self._check_repeats_before(node, [*around, here])
             if not (verdict.is_kept or verdict is Verdict.HANDLER or node in self._bookkeeping):
                 here.anew.add(node.effects or (), node)
@@ -88,6 +93,17 @@ class CleanUp:
             self._check_effect("an earlier clean-up", effect, before, block, is_handler=True)
         elif not writers:
             self._check_sources(effect, "an earlier clean-up", before, block)
+
+    def _check_restored_sources(self, node: Node, before: list[_Before]) -> None:
+        """The run itself may have gone on to remove them, as a move to an archive does."""
+        for read in (each for each in node.effects or () if each.kind == "read"):
+            is_refilled = any(other.is_write for each in before for other, _ in each.anew.meeting(read))
+            if is_refilled or (read.store == FILES and not read.is_prefix):
+                continue
+            for other, removers in self._decisions.written.meeting(read):
+                is_later = removers[-1].end > node.end and removers[-1] not in self._decisions.handlers
+                if other.kind == "remove" and is_later:
+                    self.emptied_sources.append(Touched(node, other, removers[-1].label))
 
     def _check_repeats_before(self, node: Node, before: list[_Before]) -> None:
         met = (
@@ -153,38 +169,64 @@ def _has_kind(node: Node, kind: str) -> bool:
 
 
 def _replaced_by_later_items(loop: Node, decisions: Decisions) -> Iterator[Touched]:
-    """What a failed item has put in a table or a file that every item fills anew, such as a staging table."""
+    """What a failed item has done to a table or a file that every item fills anew, as with staging."""
     replaced: Touches[Node] = Touches()
     for block in reversed(loop.blocks if len(loop.blocks) > 1 else []):
         done = [work for work in finished_in(block) if work not in decisions.handlers]
         for work in done if not block.ended_well else ():
-            if decisions.verdicts.get(work) is Verdict.KEEP:
-                for effect in (each for each in known_writes(work.effects) if each.kind != "remove"):
-                    later = (nodes[0] for _, nodes in replaced.meeting(effect) if nodes[0].end > work.end)
-                    yield from (Touched(work, effect, node.label) for node in islice(later, 1))
+            for effect in known_writes(work.effects) if decisions.verdicts.get(work) is Verdict.KEEP else ():
+                later = (
+                    nodes[0]
+                    for other, nodes in replaced.meeting(effect)
+                    if nodes[0].end > work.end and _undoes(other, effect)
+                )
+                yield from (Touched(work, effect, node.label) for node in islice(later, 1))
         for work in done:
-            writes = known_writes(work.effects)
-            replaced.add(
-                (each for each in writes if each.kind in ("replace", "remove") and not each.rows), work
-            )
+            replaced.add(filter(clears_all, known_writes(work.effects)), work)
+        if done:
+            replaced.add(_refills(done), done[-1])
 
 
-def _reused_loads(tree: Block, decisions: Decisions, anew: Touches[Node]) -> dict[Effect, float]:
-    """Without the places that the run writes itself, or that a step which runs anew is to load."""
-    reused = [work for work in finished_in(tree) if decisions.verdicts.get(work) is Verdict.KEEP]
+def _undoes(later: Effect, effect: Effect) -> bool:
+    return (
+        later.kind != "remove" and clears_all(effect) if effect.kind == "remove" else later.kind != "append"
+    )
+
+
+def _refills(done: list[Node]) -> Iterator[Effect]:
+    """The appends that are left in the tables which these steps have emptied."""
+    last = {(each.store, each.path): each for work in done for each in known_writes(work.effects)}
+    cleared = {(each.store, each.path) for work in done for each in work.effects or () if clears_all(each)}
+    return (Effect("append", *table) for table in cleared if last[table].kind != "remove")
+
+
+def _reused_loads(tree: Block, decisions: Decisions) -> list[ReusedLoad]:
+    verdicts, now = decisions.verdicts, clock.seconds()
+    reused = [work for work in finished_in(tree) if verdicts.get(work) in (Verdict.KEEP, Verdict.RESTORE)]
     loads: Touches[Node] = Touches()
     written: Touches[Node] = Touches()
-    for work in reused:
-        loads.add((each for each in work.effects or () if each.kind == "read" and loads_data(work)), work)
-        written.add((each for each in known_writes(work.effects) if each.kind != "remove"), work)
+    anew: Touches[Node] = Touches()
+    last_unknown = 0.0
+    for work in filter(loads_data, reused):
+        loads.add((each for each in work.effects or () if each.kind == "read"), work)
+    for node in (node for node in decisions.decided(tree) if not decisions.is_open(node)):
+        written.add((each for each in known_writes(node.effects) if each.kind != "remove"), node)
+        if verdicts[node] in (Verdict.RETRY, Verdict.READ, Verdict.REDO, Verdict.CHOSEN):
+            anew.add(
+                (replace(each, listing=None) for each in node.effects or () if each.kind == "read"), node
+            )
+        if node.effects is None and not node.step.reports:
+            last_unknown = max(last_unknown, node.end)
     in_done_items = {
         inner for node in tree.walk() for block in node.blocks if block.ended_well for inner in block.nodes
     }
-    return {
-        read: work.end
-        for work in reused
-        for read in work.effects or ()
-        if (read.kind, read.store) == ("read", FILES) and (read.is_prefix or work not in in_done_items)
-        if any(loads.meeting(read)) and not any(written.meeting(read))
-        if all(other.kind == "remove" for other, _ in anew.meeting(read))
-    }
+    found = []
+    for work in reused:
+        for read in work.effects or ():
+            is_wanted = read.listing or (not read.is_prefix and work not in in_done_items)
+            if (read.kind, read.store) != ("read", FILES) or not is_wanted or any(written.meeting(read)):
+                continue
+            read_anew = [other for other, _ in anew.meeting(read)]
+            if any(loads.meeting(read)):
+                found.append(ReusedLoad(read, work.end, read_anew, not loads_data(work), now, last_unknown))
+    return found

@@ -9,7 +9,7 @@ from headrace.engine.reruns import failures, questions
 from headrace.engine.reruns.failures import Links, is_opened, loads_data
 from headrace.engine.reruns.touches import Touches, get_in_each_others_way
 from headrace.engine.reruns.tree import Block, Node
-from headrace.engine.reruns.work import changes_data, is_note, only_adds_given_rows, writes_in
+from headrace.engine.reruns.work import changes_data, is_note, only_adds_given_rows, work_areas, writes_in
 
 
 class Verdict(Enum):
@@ -89,7 +89,11 @@ class Decisions:
         self.repeated_writes: list[Node] = []
         """Finished writes that have to run again, which the user has not agreed to yet."""
         self._wishes = wishes
-        self._restored: Touches[Node] = Touches()
+        self.has_restored = False
+        self._restored: list[Touches[Node]] = [Touches()]
+        """What is restored in the run, and in each item around the step that is being decided."""
+        self._work_areas: dict[tuple[str, str], bool] = {}
+        self._is_in_done_item = False
         self._retried = set(failures.failures_to_retry(tree))
         self._collected: set[Node] = set()
         self.undecided: set[Node] = set()
@@ -162,7 +166,8 @@ class Decisions:
         if is_handler:
             self.handlers.add(node)
         if verdict is Verdict.RESTORE:  # It puts back what the steps after it found, so those stand.
-            self._restored.add((each for each in node.effects or () if each.is_write), node)
+            self._restored[-1].add((each for each in node.effects or () if each.is_write), node)
+            self.has_restored = True
             return _NOTHING
         if verdict.is_kept or verdict is Verdict.READ or (verdict is Verdict.HANDLER and is_note(node)):
             return _NOTHING
@@ -182,8 +187,14 @@ class Decisions:
         added = _NOTHING
         earlier_items: Touches[Node] = Touches()
         self._around.append(anew)
+        outer = self._work_areas, self._is_in_done_item
+        restored: Touches[Node] = Touches()
         for block in node.blocks:
             own: Touches[Node] = Touches()
+            self._restored.append(Touches())
+            if block.index is not None:
+                self._work_areas = outer[0] | work_areas(block) if earlier_items else outer[0]
+                self._is_in_done_item = block.ended_well
             if node.is_sequential:
                 # Items stand alone, unless they are known to use the same data or an earlier one was chosen.
                 self._earlier_items.append(earlier_items)
@@ -192,6 +203,9 @@ class Decisions:
             if node.is_sequential:
                 self._earlier_items.pop()
             earlier_items.update(own)
+            restored.update(self._restored.pop())
+        self._restored[-1].update(restored)
+        self._work_areas, self._is_in_done_item = outer
         self._around.pop()
         anew.update(earlier_items)
         if node.is_sequential:
@@ -237,17 +251,22 @@ class Decisions:
         only_removes = bool(node.effects) and all(each.kind == "remove" for each in node.effects or ())
         if questions.REPEAT not in allow and not only_removes:
             self.repeated_writes.append(node)
-        return Verdict.REDO
+        return Verdict.RESTORE if self._only_fills_work_areas(node) and not upstream.any else Verdict.REDO
+
+    def _only_fills_work_areas(self, node: Node) -> bool:
+        writes = [(each.store, each.path) for each in node.effects or () if each.is_write]
+        return bool(writes) and node.step.status == "Succeeded" and self._work_areas.keys() >= set(writes)
 
     def _changes_restored_data(self, node: Node) -> bool:
         """Then the change has to be made again too. To add rows to it takes none away."""
         if node.effects is None:
-            return bool(self._restored) and not node.step.reports
+            return any(self._restored) and not (node.step.reports or self._is_in_done_item)
         return any(
             get_in_each_others_way(effect, other)
             for effect in node.effects
             if effect.is_write
-            for other, _ in self._restored.meeting(effect)
+            for restored in self._restored
+            for other, _ in restored.meeting(effect)
         )
 
     def _depends(self, node: Node, upstream: _Upstream, anew: Touches[Node], *, is_handler: bool) -> bool:
@@ -278,6 +297,8 @@ class Decisions:
             get_in_each_others_way(effect, other) or (is_strict and other.kind == effect.kind == "append")
             for touches in (*self._earlier_items, *((anew, *self._around) if upstream.any else ()))
             for effect in effects or ()
+            # A staging table that an item fills for itself holds nothing of the items before it.
+            if upstream.any or not self._work_areas.get((effect.store, effect.path))
             for other, _ in touches.meeting(effect)
         )
 

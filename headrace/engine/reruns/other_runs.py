@@ -14,7 +14,7 @@ from headrace.engine.reruns.work import (
     finished_in,
     known_writes,
 )
-from headrace.engine.reruns.writes import Write, changes_by_others, writes_by_others
+from headrace.engine.reruns.writes import Write, changes_by_others, refills_by_others, writes_by_others
 from headrace.engine.values.packing import Values
 from headrace.state import records, state
 from headrace.state.records import RunRecord, RunSpec
@@ -44,6 +44,11 @@ def kept_but_rewritten(tree: Block, decisions: Decisions, spec: RunSpec) -> Iter
                     yield Touched(node, effect, _by(write))
         for work in node.finished_work():
             for effect in known_writes(work.effects):
+                if effect.kind == "remove" and node in unfinished:
+                    refills = refills_by_others(effect, work.step.end or 0, lineage)
+                    yield from (
+                        Touched(node, effect, _by(each)) for each in refills if each.run_id not in own
+                    )
                 later = (
                     writes_by_others(effect, work.step.end or 0, lineage) if effect.kind != "remove" else []
                 )

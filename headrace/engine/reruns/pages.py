@@ -32,7 +32,7 @@ class Pages:
         clean_up: CleanUp,
         allow: tuple[str, ...],
     ) -> None:
-        loaded = list(clean_up.loaded.items())
+        loaded = clean_up.loaded
         first = Page(loaded=values.pack_text(msgspec.json.encode(loaded).decode()) if loaded else None)
         self.pages: dict[str, Page] = {"": first}
         self._values, self._decisions, self._rehearsal = values, decisions, rehearsal

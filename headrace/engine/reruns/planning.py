@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
+from math import inf
 from typing import Any
 from uuid import uuid4
 
@@ -10,6 +12,7 @@ from headrace.core.effects import Effect
 from headrace.engine.reruns import other_runs, writes
 from headrace.engine.reruns.clean_up import CleanUp, Touched
 from headrace.engine.reruns.decisions import Decisions, Verdict, Wishes
+from headrace.engine.reruns.failures import loads_data
 from headrace.engine.reruns.pages import Pages
 from headrace.engine.reruns.plan import store_page
 from headrace.engine.reruns.questions import (
@@ -26,12 +29,12 @@ from headrace.engine.reruns.rehearsal import ReadNow, Rehearsal
 from headrace.engine.reruns.rereading import Rereading
 from headrace.engine.reruns.touches import described
 from headrace.engine.reruns.tree import Block, Node, load_tree, store_tree
+from headrace.engine.reruns.work import changes_data
 from headrace.engine.runtime.messages import Reply
 from headrace.engine.values.packing import Values
 from headrace.state.records import Error, RunRecord, RunSpec
 
 _STEPS_IN_A_PREVIEW = 200
-_REPEAT_THEM = Choice("run them again, which adds their rows a second time if those are still there", REPEAT)
 _KEEP_THEM = Choice("reuse them all the same", KEEP)
 
 
@@ -63,7 +66,7 @@ class Planner:
         """Decide and rehearse. True if that has shown something that calls for deciding again."""
         tree, wishes, allow = self._tree, self._wishes, self._repair.allow
         self._decisions = decisions = Decisions(tree, wishes)
-        self._rereading = rereading = Rereading(tree, decisions, wishes)
+        self._rereading = rereading = Rereading(tree, decisions, wishes, self._values)
         self._rehearsal = rehearsal = Rehearsal(
             self.id, self._repair.run_id, rereading, self._reads, self._read_now
         )
@@ -142,7 +145,7 @@ class Planner:
             yield Question("changed", message, [keep, again, AFRESH])
         if repeated := self._decisions.repeated_writes:
             message = f"Finished steps depend on one that runs again: {_labels(repeated)}."
-            yield Question("repeat", message, [_REPEAT_THEM, _KEEP_THEM])
+            yield Question("repeat", message, [self._repeat_choice, _KEEP_THEM])
         for kind, touched in (("cleaned", self._clean_up.undone), ("later", self._rewritten)):
             if touched:
                 first = touched[0]
@@ -156,7 +159,24 @@ class Planner:
                     if first.effect
                     else " If that is an activity of yours that changes no data, mark it read_only=True."
                 )
-                yield Question(kind, message + hint, [_REPEAT_THEM, _KEEP_THEM])
+                yield Question(kind, message + hint, [self._repeat_choice, _KEEP_THEM])
+
+    @cached_property
+    def _repeat_choice(self) -> Choice:
+        """It names every finished write that it would repeat."""
+        undone = {each.step.step.id for each in (*self._clean_up.undone, *self._rewritten)}
+        wishes = replace(self._wishes, allow=(*self._repair.allow, REPEAT), repeated=undone)
+        verdicts = Decisions(self._tree, wishes).verdicts
+        again = [node for node, verdict in verdicts.items() if verdict in (Verdict.REDO, Verdict.RESTORE)]
+        names = _labels([node for node in again if changes_data(node)]) or "them"
+        label = f"run {names} again, which adds any rows of theirs that are still there a second time"
+        first = min((node.end for node in again if verdicts[node] is Verdict.RESTORE), default=inf)
+        reused = (node for node, verdict in verdicts.items() if verdict is Verdict.KEEP and node.is_work)
+        if loads := [
+            node for node in reused if node.end > first and node.step.item is None and loads_data(node)
+        ]:
+            label += f" ({_labels(loads)} would be reused, and would miss rows that have come since)"
+        return Choice(label, REPEAT)
 
     def store(self) -> None:
         pages = Pages(self._values, self._decisions, self._rehearsal, self._clean_up, self._repair.allow)

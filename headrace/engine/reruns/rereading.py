@@ -8,12 +8,14 @@ from headrace.engine.reruns.decisions import Decisions, Verdict, Wishes
 from headrace.engine.reruns.failures import Links, loads_data
 from headrace.engine.reruns.tree import Block, Node
 from headrace.engine.reruns.work import finished_in, has_written, is_note
+from headrace.engine.values.packing import Values
+from headrace.engine.values.rows import Rows
 
 
 class Rereading:
     """Making one changes those reads' verdicts to READ."""
 
-    def __init__(self, tree: Block, decisions: Decisions, wishes: Wishes) -> None:
+    def __init__(self, tree: Block, decisions: Decisions, wishes: Wishes, values: Values) -> None:
         self.read_first: set[Node] = set()
         """The reads that finished writes depend on. They are made before anything is changed."""
         self.bookkeeping: dict[Node, Node] = {}
@@ -22,6 +24,7 @@ class Rereading:
         self.notes_before_raise: set[Node] = set()
         """The messages and log lines that only led up to the pipeline's own `raise`."""
         self.decisions, self._wishes, self._loaded = decisions, wishes, _loads_in(tree)
+        self._values = values
         self._read_again(tree, feeds=False)
 
     def _read_again(self, block: Block, *, feeds: bool) -> bool:
@@ -73,7 +76,7 @@ class Rereading:
             step = read.step
             if not (read.is_read and step.status == "Succeeded" and not step.child):
                 continue
-            if (feeds and not self._wishes.reads_again) or self._describes_a_load(read):
+            if (feeds and not self._wishes.reads_again) or self._describes_a_load(read, leads_to):
                 continue
             # To read it again would show what a run that never failed would not have seen.
             if changers := self._later_writers(read):
@@ -92,12 +95,17 @@ class Rereading:
             writer for each in writers for writer in takewhile(lambda it: it.end > read.end, reversed(each))
         }
 
-    def _describes_a_load(self, read: Node) -> bool:
+    def _describes_a_load(self, read: Node, leads_to: Node | None) -> bool:
         """As a watermark does. Read again, it would take in rows that the reused load has not seen."""
-        return any(
-            self._loaded.get((each.store, each.path), read.start + 1) <= read.start
-            for each in read.effects or ()
-        )
+        loaded = [self._loaded.get((each.store, each.path)) for each in read.effects or ()]
+        if (first := min(filter(None, loaded), default=None)) is None:
+            return False
+        return first <= read.start or not (leads_to and self._is_list_of(read, leads_to))
+
+    def _is_list_of(self, read: Node, loop: Node) -> bool:
+        result = self._values.unpack(read.step.output) if read.step.output else None
+        rows = result.get("value") if isinstance(result, dict) else result
+        return isinstance(rows, Rows) and len(rows) == len(loop.blocks)
 
 
 def _loads_in(tree: Block) -> dict[tuple[str, str], float]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from headrace.core.effects import Effect
+from headrace.core.effects import SOME_ROWS, Effect
 from headrace.core.ids import digest
 from headrace.engine.authoring import format1
 from headrace.engine.reruns.plan import blob_name
@@ -138,6 +138,7 @@ def load_tree(run: RunRecord, values: Values) -> Block:
             block.ended_well = not any(node.step.escaped or node.was_cut_off for node in block.nodes)
     for node in reversed(nodes.values()):
         _add_inner_effects(node)
+        _widen_shared_removals(node)
     if carried := _carried(run, values):
         _add_unreached(root, carried)
     return root
@@ -196,6 +197,21 @@ def _add_inner_effects(node: Node) -> None:
         node.effects = list(dict.fromkeys(effects)) if is_known else None
     if node.is_work and node.step.status == "Succeeded":
         node.blocks = []  # It is reused or repeated as a whole.
+
+
+def _widen_shared_removals(loop: Node) -> None:
+    """A part of a table that every item deletes is to those items what a whole staging table would be."""
+    if len(loop.blocks) < 2:
+        return
+    removals = (
+        {each for node in item.nodes for each in node.effects or () if each.kind == "remove" and each.rows}
+        for item in loop.blocks
+    )
+    shared = {each for each in set.intersection(*removals) if SOME_ROWS not in each.rows}
+    for node in (node for item in loop.blocks if shared for node in item.nodes if node.effects):
+        node.effects = [
+            msgspec.structs.replace(each, rows=()) if each in shared else each for each in node.effects or ()
+        ]
 
 
 def store_tree(group: str, plan_id: str, tree: Block) -> None:

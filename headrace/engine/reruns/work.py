@@ -49,3 +49,22 @@ def writes_in(tree: Block) -> Touches[Node]:
 
 def known_writes(effects: Iterable[Effect] | None) -> list[Effect]:
     return [effect for effect in effects or () if effect.is_write and not effect.is_prefix]
+
+
+def clears_all(effect: Effect) -> bool:
+    """Whether nothing is left of what the file or the table held."""
+    return effect.kind in ("replace", "remove") and not (effect.rows or effect.is_prefix)
+
+
+def work_areas(item: Block) -> dict[tuple[str, str], bool]:
+    """The tables and files that it begins by emptying, each with whether it is known to read them after."""
+    found: dict[tuple[str, str], bool] = {}
+    used: set[tuple[str, str]] = set()
+    for effect in (effect for work in finished_in(item) for effect in work.effects or ()):
+        area = effect.store, effect.path
+        if area not in used and clears_all(effect):
+            found[area] = False
+        elif area in found and effect.kind == "read":
+            found[area] = True
+        used.add(area)
+    return found

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import batched
+from math import inf
 
 import msgspec
 
 from headrace.core import clock
-from headrace.core.effects import FILES, Effect, Kind, Loads
+from headrace.core.effects import FILES, SOME_ROWS, Effect, Kind, Loads, ReusedLoad
 from headrace.core.errors import Fail
 from headrace.core.ids import digest
 from headrace.core.outages import shielded
@@ -81,6 +82,19 @@ def _is_of_other_rows(write: Write, effect: Effect, lineage: str | None) -> bool
     )
 
 
+@shielded
+def refills_by_others(removal: Effect, since: float, lineage: str | None) -> list[Write]:
+    """The appends of the runs that have since made the same removal and then loaded, as with staging."""
+    if removal.store == FILES or SOME_ROWS in removal.rows:  # Each run may have a range of its own.
+        return []
+    removals = _scan(removal, "remove", since, lineage)
+    cleared = {write.lineage: write.time for write in removals if write.effect.rows == removal.rows}
+    appends = _scan(removal, "append", since, lineage)
+    return [
+        write for write in appends if write.time >= cleared.get(write.lineage, inf) and write.time > since
+    ]
+
+
 def changes_by_others(read: Effect, since: float, lineage: str | None) -> list[Write]:
     """Those writes that may have taken away what was there to read."""
     return [write for write in writes_by_others(read, since, lineage) if write.effect.kind != "append"]
@@ -129,7 +143,7 @@ def source_changed(step: str, effect: Effect, write: Write) -> Question:
 def reused_loads(call: StepRequest, values: Values) -> Loads:
     if not (call.guard and call.guard.loaded):
         return ()
-    return msgspec.json.decode(values.unpack_text(call.guard.loaded), type=list[tuple[Effect, float]])
+    return msgspec.json.decode(values.unpack_text(call.guard.loaded), type=list[ReusedLoad])
 
 
 class Refusal(Fail):

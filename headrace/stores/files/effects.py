@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from headrace.core.current_step import file_watchers
-from headrace.core.effects import FILES, Effect, Kind, came_after_its_load, note_effect
+from headrace.core.effects import FILES, Effect, Kind, note_effect
 from headrace.core.errors import Fail
 from headrace.datasets import Files
 from headrace.stores.files.base import FileStore, clean_path, open_store
+from headrace.stores.files.late_arrivals import note_listing, without_new_files
 from headrace.stores.files.selection import (
     Pattern,
     Selection,
@@ -27,15 +28,6 @@ def note_path_read(store: FileStore, path: str, *, is_file: bool) -> None:
     note_effect(Effect("read", FILES, address if is_file else address.rstrip("/") + "/", not is_file))
 
 
-def without_later_arrivals(selection: Selection) -> Selection:
-    """For a step that removes files. One that a reused step has not loaded is left for the next run."""
-    store = selection.store
-    files = [
-        file for file in selection.files if not came_after_its_load(store.address(file.path), file.modified)
-    ]
-    return replace(selection, files=files)
-
-
 def select_to_read(files: Files) -> Selection:
     """`select` for a step that reads. It notes a file named like a folder, or a folder named like a file."""
     pattern = Pattern(files.path)
@@ -52,4 +44,7 @@ def select_to_read(files: Files) -> Selection:
         require_not_gone(files, selection.store, file.path, file)
     if selection.is_one_file != has_extension(pattern.base):
         note_path_read(selection.store, pattern.base, is_file=selection.is_one_file)
+    if not selection.is_one_file:
+        selection = replace(selection, files=without_new_files(files, selection.store, selection.files))
+        note_listing(files, selection.store, selection.files, is_deep=files.recursive is not False)
     return selection
