@@ -82,9 +82,18 @@ def json_or_none(file: Path) -> object:
 
 
 def left_out(project: Path, read_at_import: Iterable[Path], packaged: Contents) -> list[str]:
-    """The files that were read, and the folders that were listed, of which the package has nothing."""
+    """What the package lacks of the files that were read, and of the folders that were listed."""
     present = {path for file in packaged.values() for path in (file, *file.parents)}
-    names = (path.relative_to(project) for path in read_at_import if path not in present)
+    wanted: dict[Path, None] = {}
+    for path in read_at_import:
+        is_partly_there = path in present and path.is_dir() and path != project
+        inside = (
+            (each for each in sorted(path.iterdir()) if not _is_private(each.relative_to(project)))
+            if is_partly_there
+            else [path]
+        )
+        wanted |= dict.fromkeys(inside)
+    names = (path.relative_to(project) for path in wanted if path not in present)
     return [
         name.as_posix()
         for name in names

@@ -20,7 +20,7 @@ from requests.adapters import HTTPAdapter
 from headrace.core.errors import Fail, Transient
 from headrace.datasets.connection import Resolved
 from headrace.http.failures import TRANSIENT_STATUSES
-from headrace.http.request import refuse_if_offline
+from headrace.http.request import is_loopback, refuse_if_offline
 from headrace.http.stoppable import StoppableAdapter
 
 _POOL_SIZE = 64
@@ -43,9 +43,16 @@ def _is_commit(method: str, target: str) -> bool:
     return method not in ("GET", "HEAD") and "comp=block" not in target.partition("?")[2].split("&")
 
 
+class _Session(requests.Session):
+    def merge_environment_settings(self, url: Any, *arguments: Any, **options: Any) -> Any:
+        """A request for this machine does not go through the environment's proxy."""
+        merged = super().merge_environment_settings(url, *arguments, **options)
+        return {**merged, "proxies": {}} if is_loopback(urlsplit(url).hostname or "") else merged
+
+
 @lru_cache(maxsize=32)
 def _client(kind: Any, resolved: Resolved, service: str, stoppable: bool) -> Any:
-    session = requests.Session()
+    session = _Session()
     for scheme in ("http://", "https://"):
         adapter = partial(StoppableAdapter, _is_commit) if stoppable else HTTPAdapter
         session.mount(scheme, adapter(pool_maxsize=_POOL_SIZE))

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace.core import codec
 from headrace.core.errors import did_you_mean
+from headrace.engine.authoring.run import MaybeNone
 from headrace.engine.values.packing import Values
 from headrace.engine.values.rows import Rows
 from headrace.runs import control
@@ -56,7 +57,7 @@ class FinishedStep:
     name: str
     type: str
     status: Status
-    error: Failure | None
+    error: Failure | MaybeNone
     input: Any
     output: Any
     attempts: int
@@ -80,7 +81,7 @@ class FinishedRun:
 
     # pytest shortens a long repr to its two ends, so those tell how the run ended.
     status: Status
-    error: Failure | None
+    error: Failure | MaybeNone
     pipeline: str
     output: Any
     id: str = field(repr=False)

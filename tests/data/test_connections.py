@@ -165,3 +165,11 @@ def test_a_blob_served_as_gzip_is_copied_as_stored(blobs, disk):
 
 def test_a_bad_container_name_is_explained(blobs):
     assert "lower-case" in failure(lookup, Files("My_Files/a.csv", connection="blobs")).message
+
+
+def test_storage_on_this_machine_is_not_reached_through_a_proxy(place, monkeypatch):
+    source = place.holding("a.csv", "n\n1\n")
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("NO_PROXY", "")
+    assert get_metadata(source).exists

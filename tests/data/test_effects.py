@@ -20,7 +20,8 @@ def said(place, step, *arguments, **options):
         except Fail:
             noted[Effect("send", path="failed")] = None
     assert all(effect.is_prefix == effect.path.endswith("/") for effect in noted)
-    return [f"{effect.kind} {effect.path.removeprefix(root)}".removeprefix("send ") for effect in noted]
+    texts = (f"{effect.kind} {effect.path.removeprefix(root)}".removeprefix("send ") for effect in noted)
+    return list(dict.fromkeys(texts))
 
 
 def test_copies(place):

@@ -335,3 +335,10 @@ def test_from_the_wheel_to_a_run_in_a_clean_environment(tmp_path, azurite):
     worker = f"azure-functions-runtime=={metadata.version('azure-functions-runtime')}"
     call(uv, "pip", "install", "--quiet", "--python", "deployed", worker, "-c", "app/requirements.txt")
     assert "pipeline-load_orders" in index_app(tmp_path / "app", deployed, child_environment())
+
+
+def test_a_listed_folder_that_is_packaged_in_part_is_warned_of(cli, project):
+    write(project, "conf/read.sql", b"select 1")
+    write(project, "conf/listed.csv", b"n")
+    write_pipelines(project, lists="import os\nopen('conf/read.sql').close()\nNAMES = os.listdir('conf')")
+    assert "conf/listed.csv" in str(cli.json("package")["warnings"])

@@ -215,3 +215,10 @@ def test_postgres_signs_in_with_a_token_when_told_to(pg, monkeypatch):
         assert run("select 1").value == 1
     assert seen["password"] == "for https://ossrdbms-aad.database.windows.net/.default"
     assert seen["sslmode"] == "require"
+
+
+def test_offline_refuses_a_server_that_only_the_environment_names(monkeypatch):
+    monkeypatch.setattr("sqlalchemy.create_engine", lambda *_, **__: pytest.fail("It went on to connect."))
+    os.environ |= {"SQL": "postgresql:///d", "PGHOST": "db.invalid", "HEADRACE_OFFLINE": "1"}
+    with pytest.raises(Fail, match=r"db\.invalid"):
+        run("select 1")

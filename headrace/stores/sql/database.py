@@ -1,5 +1,6 @@
 """The interface that every SQL dialect implements, with defaults that suit any database."""
 
+import os
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -129,9 +130,14 @@ class Database(Extension):
             raise invalid_connection(connection.name, "has an @ in its password. Write it as %40")
         keep_secret(url.password or "")
         query = url.normalized_query
-        if "odbc_connect" in query or "service" in query:
+        if query.keys() & {"odbc_connect", "service", "dsn"}:
             return Address(url, ("a server that its options name",))
-        hosts = [url.host or "localhost", *query.get("host", ()), *query.get("hostaddr", ())]
+        unnamed = (
+            os.environ.get("PGHOST")
+            if url.drivername.startswith("postgres") and "host" not in query
+            else None
+        )
+        hosts = [url.host or unnamed or "localhost", *query.get("host", ()), *query.get("hostaddr", ())]
         # A path is a socket on this machine.
         return Address(url, tuple(host for host in hosts if not host.startswith("/")))
 
