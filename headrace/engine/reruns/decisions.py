@@ -134,10 +134,10 @@ class Decisions:
                 upstream |= flowing.get(earlier, _NOTHING)
             if node.step.id == self._wishes.from_step:
                 upstream |= _Upstream(any=True, chosen=True, repeats=True, only_collected=False)
-            # ADF takes a Completed path after a failure too. A line in a log there is only a report.
-            if only_adds_given_rows(node) and any(map(self._is_retried_failure, links.before(node))):
-                handlers.add(node)
-            own = self._decide_node(node, upstream, anew, is_handler=is_handler or node in handlers)
+            # ADF takes a Completed path after a failure too. A line in a log there does not depend on it.
+            is_log = only_adds_given_rows(node) and any(map(self._is_retried_failure, links.before(node)))
+            seen = replace(upstream, only_collected=True) if is_log and not upstream.repeats else upstream
+            own = self._decide_node(node, seen, anew, is_handler=is_handler or node in handlers)
             flowing[node], added = upstream | own, added | own
             if node.has_failed and not self.verdicts[node].is_kept:
                 handlers.update(links.handlers_of(node)[0])

@@ -120,7 +120,8 @@ def _is_its_own(effect: Effect, own: set[str]) -> bool:
     if {key for _, key in effect.rows} & set(map(value_key, own)):
         return True
     path = "/".join(effect.path.casefold().split("/")[-4:])
-    return any(text in effect.path.casefold() for text in own) or bool(re.search(r"\d{4}|[\da-f]{8}", path))
+    is_named = any(re.search(rf"(?<!\d){re.escape(text)}(?!\d)", effect.path.casefold()) for text in own)
+    return is_named or bool(re.search(r"\d{4}|[\da-f]{8}", path))
 
 
 def later_runs(run: RunRecord, since: float) -> Iterator[RunRecord]:
