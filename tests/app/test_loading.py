@@ -110,6 +110,9 @@ def test_a_dialect_that_cannot_be_imported_is_not_replaced(kit_of):
     ("source", "claims"),
     [
         ("class A(B):\n    schemes = SCHEMES", [Claim("schemes", None)]),
+        ("class B: pass\nclass A(B):\n    extensions = ('.csv',)", []),
+        ("import enum\nclass A(enum.Enum):\n    datasets = 'datasets'", []),
+        ("from library import B\nclass A(B):\n    datasets = 'a,b'.split(',')", []),
         ("class A(B):\n    datasets: ClassVar = [headrace.Files]", [Claim("datasets", "Files")]),
         ("class A(B):\n    datasets: list = field()\n    def f(self):\n        formats = g()", []),
         ("def f(:\n    extensions = ('.csv',)", []),

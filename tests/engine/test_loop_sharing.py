@@ -256,3 +256,9 @@ def test_a_change_of_a_default_that_a_class_holds_is_made_once(project):
         return len(Target.remember())
     """
     assert run_once(project, body, way="replay")["output"] == 101
+
+
+def test_a_late_change_through_what_a_helper_returns_is_kept(project):
+    change = "values = seen(); n == 140 and values.append(n); await echo(n)"
+    run = run_once(project, loop_of(change, "len(SEEN)"), count=150)
+    assert (run["error"], run["output"]) == (None, 1)

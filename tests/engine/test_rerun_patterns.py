@@ -264,3 +264,19 @@ def test_a_staging_table_is_not_filled_again_from_an_inbox_that_the_run_has_empt
             await sql("delete from staging")
     """)
     assert "has removed data" in world.question(failed, allow=["repeat"])["message"]
+
+
+def test_a_file_that_may_be_the_repair_is_not_passed_over(world):
+    (bad := world.project / ".headrace/storage/in/b.csv").write_text("id\nb,too many\n")
+    world.write("""
+        await copy(Files("in/*.csv"), Files("raw/"))
+        await copy(Files("in/*.csv"), Sql(table="t"))
+        await delete(Files("in/*.csv"))
+    """)
+    failed = world.run()
+    bad.unlink()
+    world.put("fixed", "b")
+    time.sleep(0.05)
+    assert "in/fixed.csv" in world.rerun(failed)["error"]["message"]
+    world.repaired(failed, allow=["keep"])
+    assert (world.rows(), list(bad.parent.iterdir())) == (["a", "b", "c"], [])

@@ -4,6 +4,7 @@ Without that note, a built-in class would take the place of a missing one and gi
 """
 
 import ast
+import builtins
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -46,17 +47,30 @@ def claims_in(source: str) -> list[Claim]:
     if not re.search(_ASSIGNMENT, source):
         return []
     try:
-        nodes = ast.walk(ast.parse(source))
-        lines = [
-            line for node in nodes if isinstance(node, ast.ClassDef) and node.bases for line in node.body
-        ]
+        return list(_claims_of_classes(ast.parse(source)))
     except (SyntaxError, ValueError):
         lines = []
         after_first_class = "".join(re.split(r"class \w+\(", source, maxsplit=1)[1:])
         for attribute, value in re.findall(rf"(?m)^[ \t]+{_ASSIGNMENT}(\([^()]*\))", after_first_class):
             with suppress(SyntaxError, ValueError):
                 lines += ast.parse(f"{attribute} = {value}").body
-    return [claim for line in lines for claim in _claims_of(line)]
+        return [claim for line in lines for claim in _claims_of(line) if claim.key is not None]
+
+
+def _claims_of_classes(tree: ast.Module) -> Iterator[Claim]:
+    """Other classes have attributes of these names too, so a class's bases decide what counts."""
+    packages: dict[str, set[str]] = {}  # For each name, the packages that it, or its bases, come from.
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                module = (node.module or ".") if isinstance(node, ast.ImportFrom) else alias.name
+                packages[(alias.asname or alias.name).partition(".")[0]] = {module.partition(".")[0]}
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
+        names = (re.split(r"\W", ast.unparse(base))[0] for base in node.bases)
+        origins = (packages.get(name, {"headrace"}) for name in names if not hasattr(builtins, name))
+        packages[node.name] = bases = set().union(*origins) - sys.stdlib_module_names
+        claims = (claim for line in node.body if bases for claim in _claims_of(line))
+        yield from (claim for claim in claims if "headrace" in bases or claim.key is not None)
 
 
 def _claims_of(line: ast.stmt) -> Iterator[Claim]:

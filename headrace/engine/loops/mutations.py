@@ -63,6 +63,8 @@ class Mutations:
     changes_self: bool = False
     passes: frozenset[tuple[str, Argument]] = frozenset()
     """The names from outside that it passes to other functions."""
+    returns: frozenset[tuple[str, str]] = frozenset()
+    """The function's name, with each name from outside that it returns a part of."""
 
 
 def is_changing_method(value: object) -> bool:
@@ -92,6 +94,9 @@ def mutations_of(code: CodeType, around: Surroundings) -> Mutations:
     added_to = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
     changed = {_root(target) for target in targets if target not in added_to}
     changed |= {_root(value) for name, value in _assignments(nodes) if name in changed}
+    results = (node.value for node in nodes if isinstance(node, ast.Return) and node.value)
+    returned = {_root(result) for result in results if not _is_new(result)}
+    returned |= {_root(value) for name, value in _assignments(nodes) if name in returned}
     positional = [name for name in code.co_varnames[: code.co_argcount] if name not in ("self", "cls")]
     places: list[tuple[int | str, str]] = [
         *enumerate(positional),
@@ -104,6 +109,7 @@ def mutations_of(code: CodeType, around: Surroundings) -> Mutations:
         changed_arguments=frozenset(Argument(code.co_name, at) for at, name in places if name in changed),
         changes_self="self" in roots,
         passes=frozenset(each for each in _arguments(nodes) if each[0] not in local),
+        returns=frozenset((code.co_name, name) for name in returned - local - {""}),
     )
 
 

@@ -168,7 +168,8 @@ class Reach:
         mutations = list(self._mutations())
         changed = {argument for each in mutations for argument in each.changed_arguments}
         passed = {name for each in mutations for name, argument in each.passes if argument in changed}
-        return passed.union(*(each.suspects for each in mutations))
+        names = passed.union(*(each.suspects for each in mutations))
+        return names | {name for each in mutations for function, name in each.returns if function in names}
 
     def changes_itself(self, user: "Reach") -> bool:
         """For the reach of a value: whether that other code is likely to change it just by using it."""

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from headrace.core import clock
 from headrace.core.effects import FILES, Effect, ReusedLoad
 from headrace.engine.reruns.decisions import Decisions, Verdict
@@ -212,9 +210,7 @@ def _reused_loads(tree: Block, decisions: Decisions) -> list[ReusedLoad]:
     for node in (node for node in decisions.decided(tree) if not decisions.is_open(node)):
         written.add((each for each in known_writes(node.effects) if each.kind != "remove"), node)
         if verdicts[node] in (Verdict.RETRY, Verdict.READ, Verdict.REDO, Verdict.CHOSEN):
-            anew.add(
-                (replace(each, listing=None) for each in node.effects or () if each.kind == "read"), node
-            )
+            anew.add((each for each in node.effects or () if each.kind == "read"), node)
         if node.effects is None and not node.step.reports:
             last_unknown = max(last_unknown, node.end)
     in_done_items = {

@@ -32,7 +32,11 @@ class Pages:
         clean_up: CleanUp,
         allow: tuple[str, ...],
     ) -> None:
-        loaded = clean_up.loaded
+        # With KEEP the user has agreed that a failed step takes its folder as it is now.
+        keeps = questions.KEEP in allow
+        loaded = [
+            load for load in clean_up.loaded if not (keeps and any(each.is_prefix for each in load.read_anew))
+        ]
         first = Page(loaded=values.pack_text(msgspec.json.encode(loaded).decode()) if loaded else None)
         self.pages: dict[str, Page] = {"": first}
         self._values, self._decisions, self._rehearsal = values, decisions, rehearsal

@@ -42,13 +42,23 @@ def without_new_files(files: Files, store: FileStore, found: list[Entry]) -> lis
     """For a step that reads a folder."""
     loads = [load for load in reused_loads() if not load.only_listed]
     left = _without(found, [file for file in found for load in loads if _is_new(store, file, load)])
-    if found and not left and not files.allow_empty:
+    if len(left) < len(found) and (
+        (not left and not files.allow_empty) or _has_lost_files(files, found, loads)
+    ):
         raise Fail(
-            f"{found[0].path} came after an earlier step had loaded its folder, and this rerun reuses that "
-            "step. To take the file in, rerun with --from that step.",
-            "SourceNotFound",
+            f"{min({*found} - {*left}).path} came after an earlier step had loaded its folder, and this "
+            "rerun reuses that step. If the file is the repair, rerun with `--allow keep` to load it only "
+            "from here on, or with `--from` that step to load it there too. Otherwise take it out for now.",
+            "SourceChanged",
         )
     return left
+
+
+def _has_lost_files(files: Files, found: list[Entry], loads: list[ReusedLoad]) -> bool:
+    """Whether a file is gone that the failed step had found, so that a new one may be in its place."""
+    listings = (read.listing for load in loads for read in load.read_anew)
+    names = set(map(_name_of, found))
+    return any(_parsed(each)[1] - names for each in listings if each and each.pattern == files.path)
 
 
 def without_unloaded_files(selection: Selection) -> Selection:
