@@ -117,3 +117,12 @@ def test_the_kit_makes_no_key(project, home, tmp_path):
     write_pipelines(project, p=PIPELINE)
     assert Kit(project, tmp_path / "scratch").run("p", {"token": "hunter2"}).output[0] == "hunter2"
     assert not home.exists()
+
+
+def test_a_key_that_another_thread_finds_first_is_still_tried(monkeypatch):
+    def found_meanwhile():
+        sealing_keys._found(sealing_keys._situation()).append(b"key")
+        yield b"key"
+
+    monkeypatch.setattr(sealing_keys, "_read_all", found_meanwhile)
+    assert b"key" in sealing_keys.existing()

@@ -37,10 +37,12 @@ def existing() -> Iterator[bytes]:
     if given := _given():
         yield given
     known = _found(_situation())
-    yield from list(known)
+    tried = list(known)  # Another thread may add a key meanwhile, which this one has yet to try.
+    yield from tried
     for key in _read_all():  # Another process may have made one since the last look.
         if key not in known:
             known.append(key)
+        if key not in tried:
             yield key
 
 
