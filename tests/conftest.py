@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from headrace.core import redaction
+from headrace.core.takeover import note_takeover
 from tests.support import hosts  # noqa: F401  It chooses the tests' sealing key.
 from tests.support.azurite import Azurite
 from tests.support.postgres import Postgres
@@ -40,6 +41,7 @@ def _process_wide_state():
         if name.startswith("headrace") and name != "headrace.sdk":
             logging.getLogger(name).setLevel(logging.NOTSET)
     redaction._known.clear()
+    note_takeover()  # One that was noted while a test had moved the clock on would lie in the future.
 
 
 @pytest.fixture(scope="session")
