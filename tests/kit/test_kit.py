@@ -168,9 +168,7 @@ def test_a_webhook_is_answered_or_left_to_time_out(headrace):
 
 
 def test_a_run_that_hangs_names_its_step(headrace):
-    release = threading.Timer(0.5, lambda: None)
-    release.start()
-    headrace.replace("price", lambda item: release.join())
+    headrace.replace("price", lambda item: threading.Event().wait(1))
     with pytest.raises(
         AssertionError, match=r"swallows has not ended after 0\.3 real seconds, and is in price"
     ):
