@@ -41,12 +41,7 @@ def run_child(
 ) -> Pending[Any]:
     async def start(instance: Instance, place: str) -> Any:
         with _open(instance, pipeline, given, place, "run") as step:
-            if instance.rehearsal:
-                spec = _spec(instance, step, pipeline, given, waited_for=True)
-                await instance.rehearsal.child(step, pipeline.chosen, spec)
-            if not (await step.recall() or await format1.recall(instance, step)):
-                spec = _spec(instance, step, pipeline, given, waited_for=True)
-                step.goes_live()
+            if spec := await _spec_unless_reused(instance, step, pipeline, given, waited_for=True):
                 try:
                     await _run_and_wait(instance, step, spec)
                 except Fail as failure:
@@ -69,12 +64,7 @@ def start_child(
 ) -> Pending[str]:
     async def start(instance: Instance, place: str) -> str:
         with _open(instance, pipeline, given, place, "start") as step:
-            if instance.rehearsal:
-                spec = _spec(instance, step, pipeline, given, waited_for=False)
-                await instance.rehearsal.child(step, pipeline.chosen, spec)
-            if not (await step.recall() or await format1.recall(instance, step)):
-                spec = _spec(instance, step, pipeline, given, waited_for=False)
-                step.goes_live()
+            if spec := await _spec_unless_reused(instance, step, pipeline, given, waited_for=False):
                 # A start that was cut off may have happened, and an id starts only once.
                 step.record.key = (step.earlier and step.earlier.key) or _child_id(instance, step)
                 # Not a sub-orchestration: Durable keeps a parent open until those have ended.
@@ -104,6 +94,25 @@ def _open(
 
 def _child_id(instance: Instance, step: OpenStep) -> str:
     return derived_id(instance.salt, step.record.id)
+
+
+async def _spec_unless_reused(
+    instance: Instance,
+    step: OpenStep,
+    pipeline: "Pipeline[..., Any]",
+    given: dict[str, Any],
+    *,
+    waited_for: bool,
+) -> RunSpec | None:
+    """What the child starts with, or None if the step has its outcome from an earlier run."""
+    if instance.rehearsal:
+        spec = _spec(instance, step, pipeline, given, waited_for=waited_for)
+        await instance.rehearsal.child(step, pipeline.chosen, spec)
+    if await step.recall() or await format1.recall(instance, step):
+        return None
+    spec = _spec(instance, step, pipeline, given, waited_for=waited_for)
+    step.goes_live()
+    return spec
 
 
 def _spec(

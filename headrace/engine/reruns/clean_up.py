@@ -186,9 +186,10 @@ def _replaced_by_later_items(loop: Node, decisions: Decisions) -> Iterator[Touch
 
 
 def _undoes(later: Effect, effect: Effect) -> bool:
-    return (
-        later.kind != "remove" and clears_all(effect) if effect.kind == "remove" else later.kind != "append"
-    )
+    """Emptying is undone by filling, and filling by emptying or replacing."""
+    if effect.kind == "remove":
+        return later.kind != "remove" and clears_all(effect)
+    return later.kind != "append"
 
 
 def _refills(done: list[Node]) -> Iterator[Effect]:

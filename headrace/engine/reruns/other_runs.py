@@ -44,18 +44,16 @@ def kept_but_rewritten(tree: Block, decisions: Decisions, spec: RunSpec) -> Iter
                     yield Touched(node, effect, _by(write))
         for work in node.finished_work():
             for effect in known_writes(work.effects):
-                if effect.kind == "remove" and node in unfinished:
-                    refills = refills_by_others(effect, work.step.end or 0, lineage)
-                    yield from (
-                        Touched(node, effect, _by(each)) for each in refills if each.run_id not in own
-                    )
-                later = (
-                    writes_by_others(effect, work.step.end or 0, lineage) if effect.kind != "remove" else []
-                )
-                for write in later:
-                    is_undone = effect.kind == "replace" or write.effect.kind in ("replace", "remove")
-                    if is_undone and write.run_id not in own:
-                        yield Touched(node, effect, _by(write))
+                if effect.kind != "remove" or node in unfinished:
+                    later = _undoing_writes(effect, work.step.end or 0, lineage)
+                    yield from (Touched(node, effect, _by(each)) for each in later if each.run_id not in own)
+
+
+def _undoing_writes(effect: Effect, since: float, lineage: str | None) -> list[Write]:
+    if effect.kind == "remove":
+        return refills_by_others(effect, since, lineage)
+    later = writes_by_others(effect, since, lineage)
+    return [each for each in later if effect.kind == "replace" or each.effect.kind in ("replace", "remove")]
 
 
 def _unfinished_blocks(block: Block) -> Iterator[Block]:

@@ -33,14 +33,13 @@ class Pages:
         allow: tuple[str, ...],
     ) -> None:
         # With KEEP the user has agreed that a failed step takes its folder as it is now.
-        keeps = questions.KEEP in allow
+        self._keeps = keeps = questions.KEEP in allow
         loaded = [
             load for load in clean_up.loaded if not (keeps and any(each.is_prefix for each in load.read_anew))
         ]
         first = Page(loaded=values.pack_text(msgspec.json.encode(loaded).decode()) if loaded else None)
         self.pages: dict[str, Page] = {"": first}
         self._values, self._decisions, self._rehearsal = values, decisions, rehearsal
-        self._keeps = questions.KEEP in allow
         self._is_guarded = not self._keeps and questions.REPEAT not in allow
         self._removed = {} if self._keeps else clean_up.removed
         self._undone_tries = clean_up.undone_tries

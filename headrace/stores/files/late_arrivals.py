@@ -32,8 +32,9 @@ def note_listing(files: Files, store: FileStore, found: list[Entry], *, is_deep:
     """`is_deep` says whether a plain folder was listed with the folders inside it."""
     if files.listed_in or files.modified_after or files.modified_before:
         return
-    base = Pattern(files.path).base
-    pattern = files.path if is_deep or Pattern(files.path).is_wild else f"{Files.escape(base)}/*"
+    parsed = Pattern(files.path)
+    base = parsed.base
+    pattern = files.path if is_deep or parsed.is_wild else f"{Files.escape(base)}/*"
     listing = Listing(pattern, bool(files.recursive), " ".join(map(_name_of, found)))
     note_effect(Effect("read", FILES, store.address(base).rstrip("/") + "/", is_prefix=True, listing=listing))
 
